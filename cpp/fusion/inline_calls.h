@@ -1,0 +1,20 @@
+#ifndef TVMX_CPP_FUSION_INLINE_CALLS_H_
+#define TVMX_CPP_FUSION_INLINE_CALLS_H_
+
+#include "cpp/ir/relax.h"
+
+namespace tvmx::fusion {
+
+// Takes the functions marked with the attribute `mark` out of `module`, for the caller to fuse or
+// inline. One that has branches or local functions, or that is used as a value, stays in the
+// module as an ordinary function. A backend's functions stay as they are.
+ir::NodeMap<ir::Function> TakeFunctions(const ir::Module& module, const char* mark);
+
+// Replaces each call of one of `callees` with the callee's bindings. TVM's own inliner leaves the
+// callee's symbols undefined, and drops the caller's unused bindings.
+ir::BindingBlock InlineCalls(const ir::BindingBlock& block,
+                             const ir::NodeMap<ir::Function>& callees);
+
+}  // namespace tvmx::fusion
+
+#endif  // TVMX_CPP_FUSION_INLINE_CALLS_H_

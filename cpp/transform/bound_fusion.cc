@@ -1,0 +1,101 @@
+#include "cpp/transform/bound_fusion.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+
+#include "cpp/analysis/scopes.h"
+#include "cpp/ir/relax.h"
+
+namespace tvmx::transform {
+namespace {
+
+using ir::Binding;
+using ir::BindingBlock;
+using ir::DataflowBlock;
+using ir::Function;
+using ir::KernelCall;
+using ir::MatchCast;
+using ir::Module;
+using ir::NodeMap;
+using ir::NodeSet;
+using ir::SeqExpr;
+using ir::TupleGetItem;
+using ir::Value;
+using ir::Var;
+
+// From the first length on, a region ends where that costs no fusion. At the second, anywhere.
+constexpr int kLongRegion = 512;
+constexpr int kLongestRegion = 1024;
+
+class Regions {
+ public:
+  Regions(const Module& module, const Function& function) : module_(module) {
+    for (const Binding& binding : analysis::AllBindings(function)) {
+      for (const Var& use : analysis::UsesOf(binding)) ++readers_[use];
+      if (binding.value().Is<TupleGetItem>() || !binding.var().ty().Is<ir::TensorType>()) {
+        unfused_.insert(binding.var());
+      }
+    }
+  }
+
+  const NodeSet& unfused() const { return unfused_; }
+
+  SeqExpr Divide(const SeqExpr& scope) const {
+    analysis::BlockList blocks;
+    int length = 0;
+    const auto cut = [&] {
+      blocks.Cut();
+      length = 0;
+    };
+    for (const BindingBlock& block : scope.blocks()) {
+      for (const Binding& binding : block.bindings()) {
+        const auto call = KernelCall::Match(binding.value());
+        const bool is_barrier = binding.Is<MatchCast>() || (call && OverwritesShared(*call));
+        const bool is_full =
+            length >= kLongestRegion || (length >= kLongRegion && StartsGroup(call));
+        if (is_barrier || is_full) cut();
+        blocks.Add(binding, block.Is<DataflowBlock>());
+        ++length;
+        if (is_barrier) cut();
+      }
+    }
+    return scope.with_blocks(blocks.Finish());
+  }
+
+ private:
+  bool OverwritesShared(const KernelCall& call) const {
+    return std::ranges::any_of(call.inplace, [&](int64_t arg) {
+      if (arg == KernelCall::kNewTensor) return false;
+      const auto found = readers_.find(call.args.at(arg));
+      return found != readers_.end() && found->second > 1;
+    });
+  }
+
+  bool StartsGroup(const std::optional<KernelCall>& call) const {
+    if (!call) return true;
+    const Value pattern = module_.Get(call->kernel).Attr(ir::attr::kOpPattern);
+    if (pattern.is_null()) return true;
+    const auto boxed = pattern.As<ir::IntImm>();
+    return (boxed ? boxed->value() : pattern.To<int64_t>()) > ir::op_pattern::kInjective;
+  }
+
+  const Module& module_;
+  NodeMap<int> readers_;
+  NodeSet unfused_;
+};
+
+const bool kRegistered = ir::RegisterPass("BoundFusion", BoundFusion);
+
+}  // namespace
+
+Module BoundFusion(const Module& module) {
+  return ir::RewriteFunctions(module, [&](const Function& function) {
+    const Regions regions(module, function);
+    const auto divide = [&](const SeqExpr& scope) { return regions.Divide(scope); };
+    // FuseOps never fuses a variable that leaves its block into a reader.
+    return analysis::AssignVarKinds(analysis::RewriteScopes(function, divide), regions.unfused());
+  });
+}
+
+}  // namespace tvmx::transform

@@ -1,0 +1,81 @@
+#include "cpp/transform/keep_side_effects.h"
+
+#include <vector>
+
+#include "cpp/analysis/scopes.h"
+#include "cpp/ir/relax.h"
+
+namespace tvmx::transform {
+namespace {
+
+using ir::AnyType;
+using ir::Binding;
+using ir::BindingBlock;
+using ir::Call;
+using ir::DataflowBlock;
+using ir::Expr;
+using ir::Function;
+using ir::Module;
+using ir::NodeSet;
+using ir::SeqExpr;
+using ir::Var;
+
+bool IsPackedCall(const Binding& binding) {
+  const auto call = binding.value().As<Call>();
+  return call &&
+         (call->CallsOp("relax.call_pure_packed") || call->CallsOp("relax.call_inplace_packed"));
+}
+
+bool MayHideEffect(const Binding& binding) {
+  const auto call = binding.value().As<Call>();
+  if (!call || analysis::HasEffect(binding)) return false;
+  return !call->op().Is<ir::Op>() || call->CallsOp("relax.call_tir_inplace") ||
+         call->CallsOp("relax.call_dps_packed") || call->CallsOp("relax.invoke_pure_closure");
+}
+
+Call WithoutPurity(const Call& call) {
+  const std::vector<Expr> args = call.args();
+  return call.with_op(args.at(0)).with_args({args.begin() + 1, args.end()}).with_attrs(nullptr);
+}
+
+Binding ImpureUse(const Var& var) {
+  const Call identity = Call::Make(AnyType::Make(), ir::ExternFunc::Make("vm.builtin.copy"), {var});
+  return Binding::Make(Var::Make("keep", identity.ty()), identity);
+}
+
+Function KeepIn(const Function& function) {
+  const NodeSet live = analysis::LiveVars(function, [](const Binding& binding) {
+    return analysis::HasEffect(binding) || IsPackedCall(binding);
+  });
+  bool changed = false;
+  const Function result = analysis::RewriteScopes(function, [&](const SeqExpr& scope) {
+    analysis::BlockList blocks;
+    for (const BindingBlock& block : scope.blocks()) {
+      for (const Binding& binding : block.bindings()) {
+        if (IsPackedCall(binding)) {
+          blocks.Add(binding.with_value(WithoutPurity(Call(binding.value()))),
+                     /*is_dataflow=*/false);
+          changed = true;
+          continue;
+        }
+        blocks.Add(binding, block.Is<DataflowBlock>());
+        if (!live.contains(binding.var()) && MayHideEffect(binding)) {
+          blocks.Add(ImpureUse(binding.var()), /*is_dataflow=*/false);
+          changed = true;
+        }
+      }
+    }
+    return scope.with_blocks(blocks.Finish());
+  });
+  if (!changed) return function;
+  const Function settled = analysis::AssignVarKinds(result);
+  return settled.is_pure() ? Function(settled.WithAttr(ir::attr::kForcePure, true)) : settled;
+}
+
+const bool kRegistered = ir::RegisterPass("KeepSideEffects", KeepSideEffects);
+
+}  // namespace
+
+Module KeepSideEffects(const Module& module) { return ir::RewriteFunctions(module, KeepIn); }
+
+}  // namespace tvmx::transform

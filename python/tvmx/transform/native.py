@@ -1,0 +1,64 @@
+"""The passes that are written in C++."""
+
+import tvm
+from tvm.ir.transform import Pass
+
+from tvmx import _native  # noqa: F401 - registers the global functions
+
+
+def FuseTIR() -> Pass:
+    """Turn each call of a primitive function into a call of one kernel.
+
+    Unlike TVM's pass of this name, it fuses kernels that disagree on index types or on symbols:
+    each is specialised to the shapes at the call site. The result can be fused again.
+
+    A group is inlined instead if it holds anything but kernel calls, a scheduled kernel or one
+    with no root block, or a shape that can only be checked at run time. Buffers that cannot agree
+    raise a ValueError that names the kernels.
+    """
+    return tvm.get_global_func("tvmx.transform.FuseTIR")()
+
+
+def BoundFusion() -> Pass:
+    """Divide dataflow blocks into regions that TVM's FuseOps, which must come next, gets right."""
+    return tvm.get_global_func("tvmx.transform.BoundFusion")()
+
+
+def CheckWeights() -> Pass:
+    """Check the parameters past `num_input` on entry too, if one has no known shape."""
+    return tvm.get_global_func("tvmx.transform.CheckWeights")()
+
+
+def ClassifyKernels() -> Pass:
+    """Mark kernels that have a schedule, or statements outside blocks, as not to be fused."""
+    return tvm.get_global_func("tvmx.transform.ClassifyKernels")()
+
+
+def FormDataflow() -> Pass:
+    """Drop aliases and dead bindings, and make each run of pure bindings a dataflow block."""
+    return tvm.get_global_func("tvmx.transform.FormDataflow")()
+
+
+def KeepSideEffects() -> Pass:
+    """Keep packed and in-place calls, in order, even if declared pure and unused."""
+    return tvm.get_global_func("tvmx.transform.KeepSideEffects")()
+
+
+def LiftClosures() -> Pass:
+    """Move local functions to the module. Their variables become closures of the same type."""
+    return tvm.get_global_func("tvmx.transform.LiftClosures")()
+
+
+def NormalizeSymbols() -> Pass:
+    """Make each public function's symbol its name, and make Relax functions public."""
+    return tvm.get_global_func("tvmx.transform.NormalizeSymbols")()
+
+
+def ReshapeToView() -> Pass:
+    """Replace a kernel that only copies a tensor in order with a view, where that is safe."""
+    return tvm.get_global_func("tvmx.transform.ReshapeToView")()
+
+
+def ScopeStorage() -> Pass:
+    """After StaticPlanBlockMemory, allocate again any storage that an `if` hides from its user."""
+    return tvm.get_global_func("tvmx.transform.ScopeStorage")()

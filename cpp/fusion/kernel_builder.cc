@@ -24,7 +24,8 @@ std::string Describe(const BufferType& buffer) {
     dims += dim.Is<IntImm>() ? std::to_string(IntImm(dim).value()) : dim.Repr();
   }
   const std::string scope = buffer.storage_scope();
-  return buffer.dtype().Repr() + "[" + dims + "]" + (scope == "global" ? "" : " in " + scope);
+  return Value(buffer.dtype().dtype()).Repr() + "[" + dims + "]" +
+         (scope == "global" ? "" : " in " + scope);
 }
 
 std::vector<Expr> CompactStrides(const std::vector<Expr>& shape) {

@@ -18,6 +18,8 @@ std::vector<const Name*>& Registry() {
 
 Name::Name() { Registry().push_back(this); }
 
+Name::~Name() { std::erase(Registry(), this); }
+
 const std::vector<const Name*>& Name::All() { return Registry(); }
 
 void Name::Resolve() const {

@@ -26,7 +26,7 @@ class Name {
 
  protected:
   Name();
-  ~Name() = default;
+  ~Name();
 
  private:
   // Returns what is missing, or an empty string.
@@ -45,6 +45,10 @@ class TypeKey final : public Name {
   int Find(const Value& value) const;
   // Like Find, but throws a TypeError in place of -1.
   int Require(const Value& value) const;
+  const Value& Checked(const Value& value) const {
+    Require(value);
+    return value;  // NOLINT(bugprone-return-const-ref-from-parameter)
+  }
 
  private:
   friend class Field;
@@ -100,7 +104,7 @@ std::vector<const TVMFFIFieldInfo*> FieldsOf(int32_t type_index);
 #define TVMX_VIEW(View, Base, ...)                \
   using Self = View;                              \
   static inline const TypeKey kType{__VA_ARGS__}; \
-  explicit View(const Value& value) : Base(value) { kType.Require(*this); }
+  explicit View(const Value& value) : Base(kType.Checked(value)) {}
 
 // Declares `name()`, which reads a field, and `with_name(value)`, which returns a changed copy.
 #define TVMX_FIELD(Type, name)                                     \

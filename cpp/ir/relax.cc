@@ -76,6 +76,10 @@ std::vector<Binding> Function::bindings() const {
   return all;
 }
 
+bool IsInplace(const Call& call) {
+  return call.CallsOp("relax.call_tir_inplace") || call.CallsOp("relax.call_inplace_packed");
+}
+
 std::optional<KernelCall> KernelCall::Match(const Expr& expr) {
   const auto call = expr.As<Call>();
   if (!call) return std::nullopt;

@@ -145,6 +145,9 @@ struct Function : BaseFunc {
   std::vector<Binding> bindings() const;
 };
 
+// Whether the call overwrites an argument, though it counts as pure.
+bool IsInplace(const Call& call);
+
 // A call of `relax.call_tir` or `relax.call_tir_inplace`.
 struct KernelCall {
   // The `inplace` entry of an output that gets a new tensor.

@@ -1,3 +1,9 @@
+import enum
+from collections.abc import Sequence
+
+from tvm.ir.transform import Pass
+from tvm_ffi import Array
+
 def usable_cores() -> int:
     """Count the physical cores that the calling thread's affinity and the CPU quota allow."""
 
@@ -7,3 +13,53 @@ def set_threads(n: int | None) -> None:
     None means TVM_NUM_THREADS if that is set, and else `usable_cores()`. TVM never grows a
     thread's pool, so only a thread's first call can ask for more than `usable_cores()`.
     """
+
+class Reason(enum.Enum):
+    """Why a match was declined."""
+
+    LEAK = ...
+    """`variable` is also used by `other`, outside the match."""
+    CYCLE = ...
+    """As LEAK, and the match depends on `other` in turn."""
+    OUTLIVES_BLOCK = ...
+    """`variable` is visible outside its dataflow block."""
+    INPLACE = ...
+    """Moving `variable` would reorder the in-place call `other`."""
+    OVERLAP = ...
+    """`variable` belongs to the same pattern's match that ends in `other`."""
+    CHECK = ...
+    """The pattern's own check returned False."""
+
+class Declined:
+    """A match that was not grouped. Functions and variables are given by name."""
+
+    @property
+    def pattern(self) -> str: ...
+    @property
+    def function(self) -> str: ...
+    @property
+    def root(self) -> str:
+        """The match's result."""
+    @property
+    def reason(self) -> Reason: ...
+    @property
+    def variable(self) -> str:
+        """The variable at fault."""
+    @property
+    def other(self) -> str:
+        """What `variable` conflicts with, or an empty string."""
+
+class Report:
+    """What pattern matching did. Each run that is given the report adds to it."""
+
+    @property
+    def matched(self) -> dict[str, int]:
+        """How many groups each pattern made."""
+    @property
+    def declined(self) -> list[Declined]: ...
+
+class MatchOptions:
+    def __init__(self, bind_constants: bool, entry_functions: Sequence[str]) -> None: ...
+
+def fuse_by_pattern(patterns: Array, options: MatchOptions, report: Report | None) -> Pass:
+    """Make the pass that moves each safe match of `patterns` into a composite function."""

@@ -17,21 +17,25 @@ bool IsStraightLine(const Function& function) {
   });
 }
 
-// The global functions that the module refers to other than by calling them.
-NodeSet UsedAsValues(const Module& module) {
+// The functions that something will still refer to once the calls in `marked` and in all unsealed
+// code are gone.
+NodeSet StillNeeded(const Module& module, const NodeMap<Function>& marked) {
   NodeMap<int> uses;
   for (const GlobalVar& name : module.global_vars()) {
-    if (!module.Get(name).Is<Function>()) continue;
-    Walk(module.Get(name), [&](const Value& node) {
+    const auto function = module.Get(name).As<Function>();
+    if (!function) continue;
+    if (function->HasAttr(attr::kGlobalSymbol)) ++uses[name];
+    const bool is_rewritten = marked.contains(name) || !IsSealed(*function);
+    Walk(*function, [&](const Value& node) {
       if (node.Is<GlobalVar>()) ++uses[node];
-      if (node.Is<Call>()) --uses[Call(node).op()];
+      if (node.Is<Call>() && is_rewritten) --uses[Call(node).op()];
     });
   }
-  NodeSet values;
+  NodeSet needed;
   for (const auto& [name, count] : uses) {
-    if (count > 0) values.insert(name);
+    if (count > 0) needed.insert(name);
   }
-  return values;
+  return needed;
 }
 
 class Inliner {
@@ -102,11 +106,11 @@ NodeMap<Function> TakeFunctions(const Module& module, const char* mark) {
   }
   if (marked.empty()) return marked;
 
-  const NodeSet values = UsedAsValues(module);
+  const NodeSet needed = StillNeeded(module, marked);
   NodeMap<Function> taken;
   for (const auto& [name, function] : marked) {
-    if (IsStraightLine(function) && !values.contains(name)) {
-      taken.emplace(name, function);
+    if (IsStraightLine(function)) taken.emplace(name, function);
+    if (taken.contains(name) && !needed.contains(name)) {
       module.Remove(GlobalVar(name));
     } else {
       module.Update(GlobalVar(name),

@@ -6,8 +6,8 @@
 namespace tvmx::fusion {
 
 // Takes the functions marked with the attribute `mark` out of `module`, for the caller to fuse or
-// inline. One that has branches or local functions, or that is used as a value, stays in the
-// module as an ordinary function. A backend's functions stay as they are.
+// inline their calls. One that is public or is used as a value also stays, as an ordinary function.
+// One with branches or local functions only stays. A backend's functions are left as they are.
 ir::NodeMap<ir::Function> TakeFunctions(const ir::Module& module, const char* mark);
 
 // Replaces each call of one of `callees` with the callee's bindings. TVM's own inliner leaves the

@@ -41,6 +41,14 @@ struct ExprPattern : Pattern {
   TVMX_FIELD(Expr, expr)
 };
 
+struct WildcardPattern : Pattern {
+  TVMX_VIEW(WildcardPattern, Pattern, "relax.dpl.WildcardPattern")
+};
+
+struct AndPattern : Pattern {
+  TVMX_VIEW(AndPattern, Pattern, "relax.dpl.AndPattern")
+};
+
 // Two patterns for one value.
 struct PatternPair : Pattern {
   TVMX_VIEW(PatternPair, Pattern, "relax.dpl.OrPattern", "relax.dpl.AndPattern")

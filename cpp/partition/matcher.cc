@@ -105,8 +105,15 @@ std::optional<Match> Matcher::MatchAt(const Binding& root, const Resolver& resol
   if (parts.is_null()) return std::nullopt;
 
   NodeSet covered;
-  for (const auto& [part, value] : parts.To<Value::Entries>()) {
+  NodeSet inputs;
+  const auto entries = parts.To<Value::Entries>();
+  for (const auto& [part, value] : entries) {
     if (part.Is<NodePattern>()) covered.insert(value);
+    if (part.Is<WildcardPattern>()) inputs.insert(value);
+  }
+  // In `wildcard() & call`, the wildcard only adds conditions.
+  for (const auto& [part, value] : entries) {
+    if (part.Is<AndPattern>()) inputs.erase(value);
   }
   const auto resolve_covered = [&](const Var& var) -> std::optional<Binding> {
     Expr value = var;
@@ -120,7 +127,7 @@ std::optional<Match> Matcher::MatchAt(const Binding& root, const Resolver& resol
       annotated.emplace_back(name, value);
   }
   return Match{Reach(root, resolve_covered, depth_, [](const Expr&) { return true; }),
-               Value::Map(annotated)};
+               Value::Map(annotated), inputs};
 }
 
 }  // namespace tvmx::partition

@@ -14,6 +14,8 @@ struct Match {
   std::vector<ir::Binding> members;
   // A map from the names of the pattern's annotations to what they matched.
   ir::Value annotated;
+  // The values that the pattern takes for its inputs, though it may compute one of them too.
+  ir::NodeSet inputs;
 };
 
 // Runs TVM's matcher in time that does not depend on the size of the function, by showing it only

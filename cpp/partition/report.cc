@@ -12,6 +12,7 @@ std::string Explain(const Declined& match) {
     case Reason::kLeak:
       return variable + " is also used by " + other + ", outside the match";
     case Reason::kCycle:
+      if (match.other.empty()) return variable + " is both an intermediate and an input";
       return variable + " leaves the match for " + other + ", which the match depends on";
     case Reason::kOutlivesBlock:
       return variable + " outlives its dataflow block";

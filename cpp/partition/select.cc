@@ -80,9 +80,12 @@ class Selector {
   std::optional<Obstacle> FindObstacle(const Match& match) {
     for (const Binding& member : match.members) {
       const Var var = member.var();
-      if (member != match.members[0] && !(var.Is<DataflowVar>() && use_def().Find(var))) {
+      if (member == match.members[0]) continue;
+      if (!var.Is<DataflowVar>() || !use_def().Find(var)) {
         return Obstacle{Reason::kOutlivesBlock, var};
       }
+      // The shortest cycle: a kernel for `matmul + bias` cannot take its own product as the bias.
+      if (match.inputs.contains(member.value())) return Obstacle{Reason::kCycle, var};
     }
     const std::vector<int> members = PositionsOf(match);
     const auto at = [this](int position) { return bindings_[position].var(); };

@@ -87,7 +87,7 @@ def MergeRegions() -> Pass:
 
 
 def _table(patterns: Patterns) -> list[FusionPattern]:
-    table = []
+    table: list[FusionPattern] = []
     for entry in [patterns] if isinstance(patterns, str) else patterns:
         if isinstance(entry, str):
             table.extend(_registered(entry))

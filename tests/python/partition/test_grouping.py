@@ -74,6 +74,24 @@ def test_a_bias_computed_from_the_matmul_stays_outside():
     assert reasons(report) == [("ext.matmul_add", Reason.CYCLE, "y", "bias")]
 
 
+def test_a_matmul_is_not_its_own_bias():
+    report = check(graph("y = R.matmul(x, w)", "out = y + y"), [MATMUL_ADD, MATMUL])
+    assert report.matched == {"ext.matmul": 1}
+    assert reasons(report) == [("ext.matmul_add", Reason.CYCLE, "y", "")]
+
+
+def test_a_pattern_may_use_an_intermediate_twice():
+    product = wildcard().has_dtype("float32") & pattern("matmul")
+    silu = ("ext.silu", pattern("multiply", product, pattern("sigmoid", product, arity=1)))
+    mod = graph("y = R.matmul(x, w)", "out = y * R.sigmoid(y)")
+    assert check(mod, [silu]).matched == {"ext.silu": 1}
+
+
+def test_either_operand_of_an_add_may_be_the_match():
+    mod = graph("a = R.matmul(x, w)", "b = R.matmul(a, w)", "out = a + b")
+    assert check(mod, [MATMUL_ADD, MATMUL]).matched == {"ext.matmul_add": 1, "ext.matmul": 1}
+
+
 def test_two_matches_that_feed_each_other_are_declined():
     mod = graph(
         "a = R.matmul(x, w)",

@@ -305,6 +305,22 @@ def test_a_fused_kernel_fuses_again(stretch):
     check_fuses(group_ops(once), (3, 4), count=len(kernels(once)) - 1, reference=legalized)
 
 
+def test_a_public_group_is_fused_at_its_calls_and_can_still_be_called():
+    mod = Group().module(BODIES["op_then_kernel"], tensor(8))
+    mod["group"] = mod["group"].with_attr("global_symbol", "group")
+    fused = FuseTIR()(mod)
+    relax.analysis.well_formed(fused)
+    assert "Primitive" not in fused["group"].attrs
+    assert len(kernels(fused)) == 3
+
+
+def test_boolean_and_scalar_tensors():
+    def body(g, x):
+        return op.where(op.greater(x, op.sum(x)), x, g.call("ramp", x))
+
+    check_fuses(Group().module(body, tensor(8)), (8,))
+
+
 def test_the_input_module_is_not_changed():
     mod = Group().module(BODIES["op_then_kernel"], tensor(8))
     before = mod.script()

@@ -1,0 +1,3 @@
+from tvmx.cli.main import app
+
+app(prog_name="tvmx")

@@ -1,0 +1,142 @@
+"""The template for a chain of matrix products with row-wise work between them, as in attention.
+
+A block of rows goes through every nest while it is in cache, so the scores never reach memory.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tvm import ir
+
+from tvmx.cpu.builder import Builder, Memory
+from tvmx.cpu.contraction import Contraction
+from tvmx.cpu.gemm import MIN_ROWS_TO_PACK
+from tvmx.cpu.generic import emit_nest, slice_memory
+from tvmx.cpu.tile import (
+    TAIL_ROWS,
+    Left,
+    Place,
+    Product,
+    Tile,
+    choose_tile,
+    multiply,
+    rows_in_tile,
+    tiles_for,
+)
+from tvmx.kernel.index import (
+    Env,
+    Index,
+    as_expr,
+    ceil_div,
+    estimate,
+    is_static,
+    least,
+    product,
+)
+from tvmx.kernel.nest import Nest
+from tvmx.kernel.sharing import SharedAxis, extent_of, shared_axes
+
+BLOCK_ROWS = 12  # a multiple of the tall tiles of every ISA
+
+
+@dataclass(frozen=True)
+class _Step:
+    c: Contraction
+    tile: Tile
+    panels: ir.Var
+    sums: ir.Var
+
+
+def emit_attention(
+    b: Builder, nests: Sequence[Nest], products: Sequence[Contraction]
+) -> str | None:
+    """Emit a chain and describe how, or decline before emitting anything."""
+    shared = shared_axes(nests)
+    row = next((s for s in shared if all(s[c.nest] in set(c.rows) for c in products)), None)
+    if len(products) < 2 or row is None or estimate(extent_of(row)) < MIN_ROWS_TO_PACK:
+        return None
+    batch = [axis for axis in shared if axis is not row]
+    written = {nest.output.tensor for nest in nests}
+    for c in products:
+        if {axis[c.nest] for axis in shared} != {*c.rows, *c.batch}:
+            return None
+        if any(load.tensor in written for load in c.nest.loads(c.right)):
+            return None
+    fitting = [tile for tile in tiles_for(b.cpu) if BLOCK_ROWS % tile.rows == 0]
+    tiles = [choose_tile(iter(fitting), BLOCK_ROWS, estimate(c.columns)) for c in products]
+    _emit(b, nests, list(zip(products, tiles, strict=True)), batch, row)
+    return f"attention: tiles {' and '.join(map(str, tiles))}"
+
+
+def _emit(
+    b: Builder,
+    nests: Sequence[Nest],
+    products: Sequence[tuple[Contraction, Tile]],
+    batch: Sequence[SharedAxis],
+    row: SharedAxis,
+) -> None:
+    total, extents = extent_of(row), [extent_of(axis) for axis in batch]
+    blocks = b.index(ceil_div(total, BLOCK_ROWS))
+    with b.share(product(extents) * blocks, sum(nest.work() for nest in nests)) as (first, count):
+        steps = {c.nest: _prepare(b, c, tile) for c, tile in products}
+        slices = {
+            nest: slice_memory(b, nest, {a[nest]: 1 for a in batch} | {row[nest]: BLOCK_ROWS})
+            for nest in nests
+            if nest.output.tensor.param is None
+        }
+        with b.walk(first, count) as (item, left, cursor):
+            *coords, start = b.unravel(item, [*extents, blocks])
+            run = b.index(least(blocks - start, left), "run")
+            b.assign(cursor, 0, cursor[as_expr(0)] + run)
+            envs = {n: {a[n]: i for a, i in zip(batch, coords, strict=True)} for n in nests}
+            for nest, step in steps.items():
+                _pack(b, step, envs[nest])
+            with b.loop(run, start, "block") as block:
+                top = b.index(block * BLOCK_ROWS, "top")
+                height = rows_in_tile(b, Tile(BLOCK_ROWS, 1, 1), top, total)
+                for nest, memory in slices.items():
+                    b.memories[nest.output.tensor] = _starting_at(memory, nest, row[nest], top)
+                for nest in nests:
+                    if nest in steps:
+                        _multiply_block(b, steps[nest], envs[nest], row[nest], top, height, total)
+                        continue
+                    with b.loop(height, top, "r") as r:
+                        emit_nest(b, nest, envs[nest] | {row[nest]: r})
+
+
+def _prepare(b: Builder, c: Contraction, tile: Tile) -> _Step:
+    size = ceil_div(c.columns, tile.columns) * tile.columns * c.nest.size(c.reduction.axes)
+    sums = b.scratch((tile.rows + TAIL_ROWS) * tile.columns, "float32", "sums")
+    return _Step(c, tile, b.scratch(size, "float32", "panels"), sums)
+
+
+def _panel(step: _Step, index: Index) -> Place:
+    size = step.c.nest.size(step.c.reduction.axes) * step.tile.columns
+    return Place(step.panels, index * size, step.tile.columns)
+
+
+def _pack(b: Builder, step: _Step, env: Env) -> None:
+    with b.loop(ceil_div(step.c.columns, step.tile.columns), name="panel") as panel:
+        step.c.pack_panel(b, step.tile, env, panel * step.tile.columns, _panel(step, panel))
+
+
+def _starting_at(memory: Memory, nest: Nest, axis: ir.Var, first: Index) -> Memory:
+    """The same scratch, holding the block that starts at `first` along an axis."""
+    strides = dict(zip(nest.output.coords, memory.strides or (), strict=True))
+    return replace(memory, base=-first * strides[axis])
+
+
+def _multiply_block(
+    b: Builder, step: _Step, env: Env, axis: ir.Var, top: Index, height: Index, total: Index
+) -> None:
+    c, tile = step.c, step.tile
+    buffer = b.memories[c.nest.values[c.left].tensor].buffer
+    with b.grid([ceil_div(c.columns, tile.columns), ceil_div(height, tile.rows)]) as (panel, i):
+        first, column = b.index(top + i * tile.rows), panel * tile.columns
+        held = rows_in_tile(b, tile, first, total)
+        left = Left(buffer, lambda r: c.left_offset(b, {**env, axis: first + r}), c.depth_loops(b))
+        sums = Place(step.sums, 0, tile.columns)
+        multiply(b, tile, Product(left, _panel(step, panel), sums), held, total)
+        width = c.panel_width(b, tile, column)
+        with b.loop(held, name="r") as r:
+            c.finish_row(b, {**env, axis: first + r}, column, width, step.sums, r * tile.columns)

@@ -1,0 +1,186 @@
+"""Emits the values of a nest at one point, or at a vector of points along one axis."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from tvm import DataType, ir, tirx
+
+from tvmx.cpu import vectors
+from tvmx.cpu.builder import Builder, Memory
+from tvmx.cpu.vector_math import emit_function, has_vector_code
+from tvmx.cpu.vectors import SCALAR, Lanes
+from tvmx.kernel.index import Env, Index, as_expr, as_index, dot, is_static, product, substitute
+from tvmx.kernel.index import variables as variables_in
+from tvmx.kernel.nest import Access, Nest, Offset, parts
+from tvmx.kernel.stages import dtype_of, is_call, operands, subexpressions, with_operands
+
+_VECTOR_CALLS = frozenset(
+    "prim.if_then_else prim.ceil tirx.floor tirx.trunc tirx.round tirx.nearbyint tirx.fabs "
+    "tirx.sqrt tirx.rsqrt tirx.isnan tirx.fma tirx.reinterpret".split()
+)
+_DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
+
+
+@dataclass(frozen=True)
+class Point:
+    """A position in a nest. With an `axis`, the lanes run along it from that position."""
+
+    b: Builder
+    nest: Nest
+    env: Env
+    axis: ir.Var | None = None
+    lanes: Lanes = SCALAR
+    # Values already emitted at this point. A caller may supply some, such as a reduction's.
+    known: dict[ir.Expr, ir.Expr] = field(default_factory=dict)
+    under_guard: bool = False  # the mask comes from a condition, so it may leave no lane at all
+
+    def value(self, expr: ir.Expr) -> ir.Expr:
+        """Emit an expression. The result is a scalar if it is the same in every lane."""
+        if isinstance(expr, ir.Var):
+            if expr not in self.known:
+                self.known[expr] = self._variable(expr)
+            return self.known[expr]
+        if is_call(expr, "prim.if_then_else"):
+            return self._choose(*expr.args)
+        args = [self.value(operand) for operand in operands(expr)]
+        if not args:
+            return expr
+        if has_vector_code(expr):
+            return emit_function(self.b, expr, *args)
+        lanes = SCALAR if all(arg.ty.dtype.lanes == 1 for arg in args) else self.lanes
+        args = [lanes.spread(arg) for arg in args]
+        if isinstance(expr, tirx.Max | tirx.Min):
+            return vectors.combine(self.b, type(expr), *args)
+        return with_operands(expr, args, lanes.of(dtype_of(expr)))
+
+    def store_output(self) -> None:
+        """Emit the nest's value and store it. The lanes must be adjacent in the output."""
+        self.store(self.value(self.nest.value))
+
+    def store(self, value: ir.Expr) -> None:
+        output = self.nest.output
+        buffer = self.b.memories[output.tensor].buffer
+        vectors.store(self.b, buffer, self.position(output), value, self.lanes)
+
+    def position(self, access: Access) -> Index:
+        """The offset of an access in its buffer, in the first lane."""
+        offset = offset_of(self.b, self.nest, access)
+        axes = [axis for axis, stride in offset.strides.items() if not is_static(stride, 0)]
+        linear = dot((self.env[axis] for axis in axes), (offset.strides[axis] for axis in axes))
+        rest = offset.rest if offset.is_affine() else as_index(self.value(offset.rest))
+        return linear + rest + self.b.memories[access.tensor].base
+
+    def _variable(self, var: ir.Var) -> ir.Expr:
+        if var in self.env:
+            along = self.axis is not None and var.same_as(self.axis)
+            return self.lanes.ramp(self.env[var]) if along else as_expr(self.env[var])
+        definition = self.nest.values.get(var)
+        if definition is None:
+            return var  # a symbolic extent or a scalar parameter
+        if isinstance(definition, Access):
+            return self.b.let(self._load(definition), "x")
+        return self.b.let(self.value(definition))
+
+    def _load(self, access: Access) -> ir.Expr:
+        lanes, buffer = self.lanes, self.b.memories[access.tensor].buffer
+        position = as_expr(self.position(access))
+        # Without a stride along the lanes, the position is itself a vector.
+        stride = offset_of(self.b, self.nest, access).strides.get(self.axis, 0)
+        if position.ty.dtype.lanes == 1:
+            if is_static(stride, 1):
+                return vectors.load(buffer, position, lanes)
+            if lanes.count == 1 or (is_static(stride, 0) and not self.under_guard):
+                return tirx.BufferLoad(buffer, [position])
+            return self._gather(access, lanes.ramp(position, stride))
+        return self._gather(access, position + lanes.ramp(0, stride))
+
+    def _gather(self, access: Access, index: ir.Expr) -> ir.Expr:
+        lanes, buffer = self.lanes, self.b.memories[access.tensor].buffer
+        if lanes.mask is None:
+            return tirx.BufferLoad(buffer, [index])
+        # A masked lane may be out of range, so it reads the first element, if there is one.
+        index = tirx.Select(lanes.mask, index, lanes.spread(as_expr(0)))
+        nothing = lanes.spread(tirx.const(0, access.tensor.dtype))
+        size = product(access.tensor.shape)
+        if isinstance(size, int):
+            return tirx.BufferLoad(buffer, [index]) if size else nothing
+        return tirx.if_then_else(size > 0, tirx.BufferLoad(buffer, [index]), nothing)
+
+    def _choose(self, condition: ir.Expr, if_true: ir.Expr, if_false: ir.Expr) -> ir.Expr:
+        """Emit a guarded choice, reading nothing for the side that is not chosen."""
+        open_terms = []
+        for term in conjuncts(condition):
+            verdict = self.decide(term)
+            if verdict is False:
+                return self.value(if_false)
+            if verdict is None:
+                open_terms.append(self.value(term))
+        if not open_terms:
+            return self.value(if_true)
+        b, lanes = self.b, self.lanes
+        if all(term.ty.dtype.lanes == 1 for term in open_terms):
+            shape = lanes if self._may_vary(if_true) or self._may_vary(if_false) else SCALAR
+            result = b.registers(1, shape.of(dtype_of(if_true)))
+            with b.when(tirx.all(*open_terms)):
+                b.assign(result, 0, shape.spread(self._branch().value(if_true)))
+            with b.otherwise():
+                b.assign(result, 0, shape.spread(self._branch().value(if_false)))
+            return b.let(result[0])
+        chosen = b.let(tirx.all(*map(lanes.spread, open_terms)))
+        sides = []
+        for mask, side in ((chosen, if_true), (tirx.Not(chosen), if_false)):
+            both = mask if lanes.mask is None else tirx.And(lanes.mask, mask)
+            branch = replace(self._branch(), lanes=Lanes(lanes.count, both), under_guard=True)
+            sides.append(lanes.spread(branch.value(side)))
+        return tirx.Select(chosen, *sides)
+
+    def _branch(self) -> "Point":
+        return replace(self, known=dict(self.known))
+
+    def _may_vary(self, expr: ir.Expr) -> bool:
+        """Whether an expression may come out as a vector."""
+        reached, reduction = self.nest.reached(expr), self.nest.reduction
+        reduced = reduction is not None and reduction.result in reached
+        return self.under_guard or reduced or self.axis in reached
+
+    def decide(self, term: ir.Expr) -> bool | None:
+        """The value of a condition on indices, if it is the same wherever the loops may be."""
+        if term in self.known:
+            return bool(int(self.known[term]))
+        used = variables_in(term)
+        if any(var in self.nest.values for var in used):
+            return None
+        if self.lanes.count > 1 and any(var.same_as(self.axis) for var in used):
+            return None
+        folded = self.b.analyzer.simplify(substitute(term, self.env))
+        return bool(int(folded)) if isinstance(folded, tirx.IntImm) else None
+
+
+def conjuncts(condition: ir.Expr) -> Iterator[ir.Expr]:
+    if isinstance(condition, tirx.And):
+        yield from conjuncts(condition.a)
+        yield from conjuncts(condition.b)
+    else:
+        yield condition
+
+
+def offset_of(b: Builder, nest: Nest, access: Access) -> Offset:
+    memory: Memory | None = b.memories.get(access.tensor)
+    return nest.offset(access, memory.strides if memory else None)
+
+
+def lanes_for(b: Builder, nest: Nest) -> Lanes:
+    """The widest vectors that can compute a nest."""
+    for definition in nest.values.values():
+        for part in parts(definition):
+            if not isinstance(part, int) and not all(map(_has_vector_form, subexpressions(part))):
+                return SCALAR
+    return Lanes(b.cpu.lanes(max(4, DataType(nest.output.tensor.dtype).bits // 8)))
+
+
+def _has_vector_form(node: ir.Expr) -> bool:
+    if isinstance(node, ir.Call):
+        return node.op.name in _VECTOR_CALLS or has_vector_code(node)
+    if isinstance(node, _DIVISIONS) and not dtype_of(node).startswith("float"):
+        return isinstance(node.b, tirx.IntImm)  # a masked lane must not divide by zero
+    return True

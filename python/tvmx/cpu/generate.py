@@ -1,0 +1,91 @@
+"""Generates the code of a kernel in stage form: the first template that fits, else the rule."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from tvmx.cpu.attention import emit_attention
+from tvmx.cpu.builder import Builder, Repacked
+from tvmx.cpu.contraction import Contraction, as_contraction
+from tvmx.cpu.gemm import emit_gemm
+from tvmx.cpu.generic import emit_nest, emit_rows, row_axes
+from tvmx.kernel.inline import plan_nests
+from tvmx.kernel.nest import Nest
+from tvmx.kernel.report import with_report
+from tvmx.kernel.stages import NotStagedError, StagedKernel, read_stages
+from tvmx.target import Cpu
+
+_DTYPES = frozenset(
+    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()
+)
+
+
+@dataclass(frozen=True)
+class Generated:
+    func: tirx.PrimFunc
+    repacked: dict[int, Repacked]  # by the parameter's position
+
+
+def generate(func: tirx.PrimFunc, cpu: Cpu, constants: Collection[int] = ()) -> Generated:
+    """Return a kernel's fast form, or raise NotStagedError.
+
+    `constants` are the positions of the parameters that every caller passes a constant for.
+    """
+    kernel = read_stages(func)
+    if exotic := {tensor.dtype for tensor in kernel.tensors.values()} - _DTYPES:
+        raise NotStagedError(f"it holds {', '.join(sorted(exotic))}")
+    nests = _plan(kernel)
+    b = Builder(cpu)
+    for tensor in kernel.tensors.values():
+        if tensor.param is not None:
+            b.declare(tensor)
+    reads = Counter(load.tensor for nest in nests for load in nest.loads())
+    b.read_once = {t for t, count in reads.items() if count == 1} - {n.output.tensor for n in nests}
+    b.constants = {tensor for tensor in b.read_once if tensor.param in constants}
+
+    templates, rule = _emit(b, nests)
+    repacked = {t.param: packed for t, packed in b.repacked.items() if t.param is not None}
+    params = [repacked[i].param if i in repacked else param for i, param in enumerate(func.params)]
+    result = tirx.PrimFunc(params, b.finish(), func.ret_type, func.attrs)
+    origin, detail = ("template", "; ".join(templates)) if templates else ("rule", rule)
+    return Generated(with_report(result, origin, detail), repacked)
+
+
+def _plan(kernel: StagedKernel) -> list[Nest]:
+    """Plan the nests so that each matrix product finds its left operand in memory."""
+    nests = plan_nests(kernel)
+    products = filter(None, map(as_contraction, nests))
+    keep = {
+        c.nest.origins[c.left].tensor
+        for c in products
+        if c.left_in_place() is None and c.left in c.nest.origins
+    }
+    return plan_nests(kernel, keep) if keep else nests
+
+
+def _emit(b: Builder, nests: Sequence[Nest]) -> tuple[list[str], str]:
+    """Emit all nests. Return what the templates did, and the name of the rule for the rest."""
+    products: dict[Nest, Contraction] = {
+        nest: c for nest in nests if (c := as_contraction(nest)) and c.left_in_place()
+    }
+    if len(products) > 1 and (chain := emit_attention(b, nests, list(products.values()))):
+        return [chain], ""
+    if not any(c.rows or _has_weights(b, c) for c in products.values()):
+        if shared := row_axes(b, nests):
+            emit_rows(b, nests, shared)
+            return [], "row by row"
+    templates = []
+    for nest in nests:
+        if nest.output.tensor.param is None:
+            b.allocate(nest.output.tensor)
+        if nest in products and (detail := emit_gemm(b, products[nest])):
+            templates.append(detail)
+        else:
+            emit_nest(b, nest, {}, nest.work())
+    return templates, "nest by nest"
+
+
+def _has_weights(b: Builder, c: Contraction) -> bool:
+    return any(load.tensor in b.constants for load in c.nest.loads(c.right))

@@ -1,0 +1,167 @@
+"""The register tile that every matrix product is made of, and the choice of its shape."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tvm import ir, tirx
+
+from tvmx.cpu import vectors
+from tvmx.cpu.builder import Builder
+from tvmx.cpu.vectors import Lanes
+from tvmx.kernel.index import Index, as_expr, ceil_div, dot, is_static, least, row_major
+from tvmx.target import Cpu
+
+LINE = 16  # floats in a cache line
+MAX_VECTORS = 8
+MAX_ROWS = 14
+# Rows at unrelated addresses each hold a general register.
+MAX_SCATTERED_ROWS = 8
+# A symbolic number of rows ends in tiles of this height.
+TAIL_ROWS = 2
+MAX_UNROLLED_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`rows` by `vectors` float32 accumulators."""
+
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.columns}"
+
+
+def tiles_for(cpu: Cpu, max_rows: int = MAX_ROWS) -> Iterator[Tile]:
+    """Every tile that fits the registers, beside a row of the panel and a broadcast."""
+    spare = 1 if cpu.isa.has_fma else 2
+    for count in range(1, MAX_VECTORS + 1):
+        for rows in range(1, min(max_rows, (cpu.isa.registers - spare) // count - 1) + 1):
+            yield Tile(rows, count, cpu.lanes())
+
+
+def step_cycles(rows: int, count: int) -> float:
+    """Cycles for one step of depth, on a core with two FMA pipes and two load ports."""
+    arithmetic, loads, latency, panel_from_l2 = rows * count / 2, (rows + count) / 2, 4, 2.5 * count
+    # Loads also take issue slots, so of two tiles at peak the one with fewer of them wins.
+    return max(arithmetic, loads, latency, panel_from_l2) + loads / 8
+
+
+def choose_tile(tiles: Iterator[Tile], rows: int, columns: int, threads: int = 1) -> Tile:
+    """The tile that takes the fewest cycles over a `rows` by `columns` result."""
+
+    def cycles(tile: Tile) -> float:
+        whole, rest = divmod(rows, tile.rows)
+        panel = whole * step_cycles(tile.rows, tile.vectors)
+        panel += step_cycles(rest, tile.vectors) if rest else 0
+        panels = -(-columns // tile.columns)
+        items = max(panels * (whole + bool(rest)), 1)
+        return panel * panels * -(-items // threads) / items
+
+    return min(tiles, key=lambda tile: (cycles(tile), -tile.vectors, tile.rows))
+
+
+@dataclass(frozen=True)
+class Left:
+    """The left operand, read in place one element at a time."""
+
+    buffer: ir.Var
+    row: Callable[[Index], Index]  # the offset of a row of the tile
+    depth: Sequence[tuple[Index, Index]]  # (extent, stride) of each loop over the depth
+
+
+@dataclass(frozen=True)
+class Place:
+    """Rows of a tile's width in a buffer."""
+
+    buffer: ir.Var
+    offset: Index
+    stride: Index
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Memory to prefetch while a tile is computed, `step` floats for each step of depth."""
+
+    buffer: ir.Var
+    offset: Index
+    step: int
+
+
+@dataclass(frozen=True)
+class Product:
+    """`sums = left @ panel`, added to what `sums` holds if `resume`."""
+
+    left: Left
+    panel: Place
+    sums: Place
+    resume: ir.Expr | bool = False
+    streams: Sequence[Stream] = ()
+
+
+def multiply(b: Builder, tile: Tile, product: Product, rows: Index, total: Index) -> None:
+    """Compute `rows` rows of a tile, out of `total` rows that whole tiles start to cover.
+
+    With a symbolic total, `sums` is written up to the next multiple of TAIL_ROWS.
+    """
+    if isinstance(rows, int):
+        _multiply_rows(b, tile, product, range(rows), 0)
+        return
+    with b.when(rows >= tile.rows):
+        _multiply_rows(b, tile, product, range(tile.rows), 0)
+    if isinstance(total, int):
+        with b.otherwise():
+            _multiply_rows(b, tile, product, range(total % tile.rows), 0)
+        return
+    with b.otherwise(), b.loop(ceil_div(rows, TAIL_ROWS)) as turn:
+        first = turn * TAIL_ROWS
+        sources = [least(first + row, rows - 1) for row in range(TAIL_ROWS)]
+        _multiply_rows(b, tile, product, sources, first)
+
+
+def rows_in_tile(b: Builder, tile: Tile, first: Index, total: Index) -> Index:
+    """How many rows the tile that starts at row `first` has."""
+    if isinstance(total, int) and (total <= tile.rows or total % tile.rows == 0):
+        return min(total, tile.rows)
+    return b.index(least(total - first, tile.rows), "rows")
+
+
+def _multiply_rows(
+    b: Builder, tile: Tile, product: Product, sources: Sequence[Index], first: Index
+) -> None:
+    left, panel, sums, lanes = product.left, product.panel, product.sums, Lanes(tile.lanes)
+    cells = [(row, v) for row in range(len(sources)) for v in range(tile.vectors)]
+    places = [sums.offset + (first + row) * sums.stride + v * tile.lanes for row, v in cells]
+    running = b.registers(len(cells), lanes.of("float32"), "sums")
+    if product.resume is not True:
+        for cell in range(len(cells)):
+            b.assign(running, cell, lanes.spread(tirx.const(0, "float32")))
+    if product.resume is not False:
+        with b.when(product.resume):
+            for cell, place in enumerate(places):
+                b.assign(running, cell, vectors.load(sums.buffer, place, lanes))
+
+    starts = [left.row(source) for source in sources]
+    extents, strides = zip(*left.depth, strict=True)
+    with b.grid(extents) as coords:
+        step, along = dot(coords, row_major(extents)), dot(coords, strides)
+        for stream in product.streams:
+            for line in range(0, stream.step, LINE):
+                b.prefetch(stream.buffer, stream.offset + step * stream.step + line)
+        row_start = panel.offset + step * panel.stride
+        right = [
+            b.let(vectors.load(panel.buffer, row_start + v * tile.lanes, lanes), "b")
+            for v in range(tile.vectors)
+        ]
+        for row, start in enumerate(starts):
+            element = b.let(lanes.spread(left.buffer[as_expr(start + along)]), "a")
+            for v, vector in enumerate(right):
+                cell = row * tile.vectors + v
+                b.assign(running, cell, element * vector + running[as_expr(cell)])
+    for cell, place in enumerate(places):
+        vectors.store(b, sums.buffer, place, running[as_expr(cell)], lanes)

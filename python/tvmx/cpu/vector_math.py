@@ -1,0 +1,127 @@
+"""float32 exp, log, tanh and erf as straight-line vector code, in place of scalar libm calls.
+
+The coefficients are weighted minimax fits. docs/kernels.md states the error bounds.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from tvm import ir, tirx
+
+from tvmx.cpu.builder import Builder
+from tvmx.cpu.vectors import Lanes
+from tvmx.kernel.stages import dtype_of
+
+LN2_HIGH, LN2_LOW = 0.693359375, -2.12194440e-4  # the first is exact when scaled by an exponent
+ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+
+EXP = (1.0, 0.999999705, 0.499991461, 0.166676401, 0.0418983915, 0.0082902296)
+LOG = (
+    *(-0.499999916, 0.333339502, -0.250017553, 0.199620718),
+    *(-0.16570507, 0.149179765, -0.143075324, 0.0873484836),
+)
+TANH_TOP = (1.0, 0.133797158, 0.00349403204, 2.05834425e-05, 1.33190229e-08)
+TANH_BOTTOM = (1.0, 0.46713031, 0.0258710634, 0.000328308884, 7.76199842e-07)
+ERF_TOP = (1.12837915, 0.190407586, 0.0527488744, 0.00376566614, 0.000284884031, 2.05008107e-06)
+ERF_BOTTOM = (1.0, 0.50207707, 0.114109577, 0.0149693145, 0.00116254784, 3.80917194e-05)
+
+
+class _Code:
+    """Float32 and int32 vector arithmetic."""
+
+    def __init__(self, b: Builder, lanes: Lanes) -> None:
+        self.let, self.lanes = b.let, lanes
+
+    def real(self, value: float) -> ir.Expr:
+        return self.lanes.spread(tirx.const(value, "float32"))
+
+    def integer(self, value: int) -> ir.Expr:
+        return self.lanes.spread(tirx.const(value, "int32"))
+
+    def bits(self, real: ir.Expr) -> ir.Expr:
+        return tirx.reinterpret(self.lanes.of("int32"), real)
+
+    def from_bits(self, bits: ir.Expr) -> ir.Expr:
+        return tirx.reinterpret(self.lanes.of("float32"), bits)
+
+    def polynomial(self, x: ir.Expr, coefficients: Sequence[float]) -> ir.Expr:
+        result = self.real(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            result = result * x + self.real(coefficient)
+        return result
+
+    def clamp(self, x: ir.Expr, low: float, high: float) -> ir.Var:
+        """NaN passes through."""
+        x = self.let(tirx.Select(x < self.real(low), self.real(low), x))
+        return self.let(tirx.Select(x > self.real(high), self.real(high), x))
+
+
+def _exp(c: _Code, x: ir.Expr) -> ir.Expr:
+    # Below the range the result is 0. Computing it as 1 there avoids slow subnormal products.
+    vanishes = c.let(x < c.real(-104.0))
+    x = c.let(tirx.Select(vanishes, c.real(0), x))
+    x = c.let(tirx.Select(x > c.real(89.0), c.real(89.0), x))
+    shifted = c.let(x * c.real(math.log2(math.e)) + c.real(ROUNDER))
+    n = c.let(shifted - c.real(ROUNDER))
+    rest = c.let(n * c.real(-LN2_LOW) + (n * c.real(-LN2_HIGH) + x))
+    # 2**n in two factors, so that the ends of the range overflow and underflow as they should.
+    whole = c.let(c.bits(shifted) << c.integer(23))
+    half = c.let((c.bits(shifted) >> c.integer(1)) << c.integer(23))
+    one = c.integer(127 << 23)
+    scaled = c.polynomial(rest, EXP) * c.from_bits(half + one) * c.from_bits(whole - half + one)
+    return tirx.Select(vanishes, c.real(0), scaled)
+
+
+def _log(c: _Code, x: ir.Expr) -> ir.Expr:
+    subnormal = c.let(x < c.real(2.0**-126))
+    bits = c.let(c.bits(tirx.Select(subnormal, x * c.real(2.0**23), x)))
+    # x = 2**n * (1 + f), with 1 + f between the square roots of 1/2 and 2.
+    exponent = c.let((bits - c.integer(0x3F3504F3)) >> c.integer(23))
+    f = c.let(c.from_bits(bits - (exponent << c.integer(23))) - c.real(1))
+    n = c.let(
+        exponent.astype(c.lanes.of("float32")) - tirx.Select(subnormal, c.real(23), c.real(0))
+    )
+    small = (f * f) * c.polynomial(f, LOG) + n * c.real(LN2_LOW)
+    finite = n * c.real(LN2_HIGH) + (small + f)
+    special = tirx.Select(tirx.EQ(x, c.real(0)), c.real(-math.inf), c.real(math.nan))
+    positive = tirx.Select(x < c.real(math.inf), finite, x)
+    return tirx.Select(x > c.real(0), positive, special)
+
+
+def _saturating(
+    top: Sequence[float], bottom: Sequence[float], limit: float
+) -> Callable[[_Code, ir.Expr], ir.Expr]:
+    """An odd function as a ratio of polynomials. It is exactly 1 from `limit` on."""
+
+    def ratio(c: _Code, x: ir.Expr) -> ir.Expr:
+        x = c.clamp(x, -limit, limit)
+        square = c.let(x * x)
+        value = c.let(tirx.Div(x * c.polynomial(square, top), c.polynomial(square, bottom)))
+        return c.clamp(value, -1.0, 1.0)
+
+    return ratio
+
+
+def _sigmoid(c: _Code, x: ir.Expr) -> ir.Expr:
+    return tirx.Div(c.real(1), c.real(1) + _exp(c, c.let(tirx.Sub(c.real(0), x))))
+
+
+_FUNCTIONS = {
+    "tirx.exp": _exp,
+    "tirx.log": _log,
+    "tirx.sigmoid": _sigmoid,
+    "tirx.tanh": _saturating(TANH_TOP, TANH_BOTTOM, limit=10.0),
+    "tirx.erf": _saturating(ERF_TOP, ERF_BOTTOM, limit=4.2),
+}
+
+
+def has_vector_code(expr: ir.Expr) -> bool:
+    is_known = isinstance(expr, ir.Call) and expr.op.name in _FUNCTIONS
+    return is_known and dtype_of(expr) in ("float16", "float32")
+
+
+def emit_function(b: Builder, call: ir.Call, x: ir.Expr) -> ir.Expr:
+    """Emit the function that `call` names on `x`, a scalar or a vector."""
+    c = _Code(b, Lanes(x.ty.dtype.lanes))
+    result = _FUNCTIONS[call.op.name](c, b.let(x.astype(c.lanes.of("float32"))))
+    return b.let(result).astype(dtype_of(x))

@@ -1,0 +1,108 @@
+"""Vector loads, stores, loops and shuffles. A vector of one lane is a scalar."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tvm import ir, tirx
+
+from tvmx.cpu.builder import Builder
+from tvmx.kernel.extremes import is_number, keeping_nan, may_drop_nan
+from tvmx.kernel.index import Index, as_expr, greatest, is_static, least, quotient
+
+
+@dataclass(frozen=True)
+class Lanes:
+    count: int = 1
+    mask: ir.Expr | None = None  # the lanes in use, if not all
+
+    def of(self, dtype: str) -> str:
+        return dtype if self.count == 1 else f"{dtype}x{self.count}"
+
+    def spread(self, value: ir.Expr) -> ir.Expr:
+        return value if value.ty.dtype.lanes == self.count else tirx.Broadcast(value, self.count)
+
+    def ramp(self, first: Index, stride: Index = 1) -> ir.Expr:
+        if self.count == 1:
+            return as_expr(first)
+        return tirx.Ramp(as_expr(first), as_expr(stride), self.count)
+
+    def fitting(self, extent: Index) -> "Lanes":
+        """No more lanes than an axis of this extent can use."""
+        if isinstance(extent, int) and self.count > 1 and extent <= self.count // 2:
+            return Lanes(self.count // 2).fitting(extent)
+        return self
+
+    def first(self, used: Index) -> "Lanes":
+        """Only the lanes below `used`."""
+        if isinstance(used, int) and used >= self.count:
+            return self
+        limit = as_expr(greatest(least(used, self.count), 0)).astype("int32")
+        return Lanes(self.count, tirx.Ramp(0, 1, self.count) < self.spread(limit))
+
+
+SCALAR = Lanes()
+
+
+def load(buffer: ir.Var, offset: Index, lanes: Lanes) -> ir.Expr:
+    if lanes.mask is None:
+        return tirx.BufferLoad(buffer, [lanes.ramp(offset)])
+    dtype = lanes.of(str(buffer.ty.dtype.dtype))
+    return tirx.op.masked_load(dtype, buffer, lanes.ramp(offset), lanes.mask)
+
+
+def store(b: Builder, buffer: ir.Var, offset: Index, value: ir.Expr, lanes: Lanes) -> None:
+    value, index = lanes.spread(value), lanes.ramp(offset)
+    if lanes.mask is None:
+        b.emit(tirx.BufferStore(buffer, value, [index]))
+    else:
+        b.emit(tirx.Evaluate(tirx.op.masked_store(buffer, value, index, lanes.mask)))
+
+
+def for_vectors(
+    b: Builder,
+    count: Index,
+    lanes: Lanes,
+    body: Callable[[Index, Lanes], None],
+    ragged: bool = True,
+) -> None:
+    """Cover `count` elements: whole vectors, then, if it may be `ragged`, a masked one."""
+    whole = b.index(quotient(count, lanes.count))
+    if not is_static(whole, 0):
+        with b.loop(whole, name="v") as vector:
+            body(vector * lanes.count, lanes)
+    done = whole * lanes.count
+    if ragged and lanes.count > 1 and not is_static(count - done, 0):
+        with b.when(done < count):
+            body(done, lanes.first(count - done))
+
+
+def combine(b: Builder, combiner: type, first: ir.Expr, second: ir.Expr) -> ir.Expr:
+    """Apply a binary operator. A max or min keeps NaN."""
+    if not may_drop_nan(combiner, first):
+        return combiner(first, second)
+    return keeping_nan(combiner, *(x if is_number(x) else b.let(x) for x in (first, second)))
+
+
+def fold_lanes(b: Builder, vector: ir.Expr, combiner: type) -> ir.Expr:
+    """Combine the lanes of a vector into a scalar."""
+    while (count := vector.ty.dtype.lanes) > 1:
+        vector = b.let(vector)
+        halves = range(count // 2), range(count // 2, count)
+        vector = combine(b, combiner, *(tirx.Shuffle([vector], list(half)) for half in halves))
+    return b.let(vector)
+
+
+def transpose(b: Builder, rows: list[ir.Expr]) -> list[ir.Expr]:
+    """Transpose a square of vectors, by swapping ever smaller blocks across its diagonal."""
+    size = len(rows)
+    rows = [b.let(row) for row in rows]
+    block = size // 2
+    while block:
+        low = [size + lane - block if lane & block else lane for lane in range(size)]
+        high = [size + lane if lane & block else lane + block for lane in range(size)]
+        for top in (row for row in range(size) if not row & block):
+            pair = [rows[top], rows[top + block]]
+            rows[top] = b.let(tirx.Shuffle(pair, low))
+            rows[top + block] = b.let(tirx.Shuffle(pair, high))
+        block //= 2
+    return rows

@@ -1,0 +1,1 @@
+"""Reads models in other formats as Relax."""

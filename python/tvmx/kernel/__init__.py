@@ -1,0 +1,1 @@
+"""Kernels apart from any target: their form, and their reports."""

@@ -1,0 +1,36 @@
+"""Max and min that keep NaN. TVM's own give their second operand when either one is NaN."""
+
+import tvm_ffi
+from tvm import ir, tirx
+
+from tvmx.kernel.stages import dtype_of
+
+
+def may_drop_nan(combiner: type, operand: ir.Expr) -> bool:
+    return combiner in (tirx.Max, tirx.Min) and "float" in dtype_of(operand)
+
+
+def is_number(value: ir.Expr) -> bool:
+    return isinstance(value.value if isinstance(value, tirx.Broadcast) else value, tirx.FloatImm)
+
+
+def keeping_nan(combiner: type, first: ir.Expr, second: ir.Expr) -> ir.Expr:
+    """The operands are used more than once, so they should be names or numbers."""
+    if is_number(second):
+        first, second = second, first  # only the first needs a test, and LLVM drops a number's
+    wins = (tirx.GT if combiner is tirx.Max else tirx.LT)(first, second)
+    is_nan = tirx.call_intrin(wins.ty, "tirx.isnan", first)
+    return tirx.Select(is_nan, first, tirx.Select(wins, first, second))
+
+
+def with_nan_kept(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Rewrite every floating-point max and min of a kernel."""
+
+    def rewrite(extreme: tirx.Max | tirx.Min) -> ir.Expr:
+        if not may_drop_nan(type(extreme), extreme):
+            return extreme
+        first, second = (tirx.Var(name, dtype_of(extreme)) for name in "ab")
+        result = keeping_nan(type(extreme), first, second)
+        return tirx.Let(first, extreme.a, tirx.Let(second, extreme.b, result))
+
+    return func.with_body(tvm_ffi.structural_map(func.body, ((tirx.Max, tirx.Min), rewrite)))

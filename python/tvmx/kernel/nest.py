@@ -1,0 +1,159 @@
+"""A loop nest that fills one tensor, with the stages inlined into it as named values."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from tvm import ir, sym, tirx
+
+from tvmx.kernel.index import (
+    Index,
+    as_expr,
+    as_index,
+    dot,
+    estimate,
+    is_static,
+    product,
+    row_major,
+    variables,
+)
+from tvmx.kernel.stages import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """One element of a tensor. The coordinates are over a nest's axes and named values."""
+
+    tensor: Tensor
+    coords: tuple[Index, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    result: ir.Var
+    axes: list[ir.Var]
+    combiner: type
+    init: ir.Expr
+    term: ir.Expr
+
+
+@dataclass(frozen=True)
+class Offset:
+    """Where an access lands: `rest` plus each axis times its stride."""
+
+    strides: dict[ir.Var, Index]  # the axes that it is linear in, with 0 for those it ignores
+    rest: Index
+
+    def is_affine(self) -> bool:
+        return is_static(self.rest)
+
+
+# An expression here holds no loads: each load is an Access with a name of its own.
+Definition: TypeAlias = ir.Expr | Access | Reduction
+
+
+@dataclass(eq=False)
+class Nest:
+    """`output = value` at every point of `axes`. At most one of its values is a reduction."""
+
+    output: Access
+    axes: list[ir.Var]  # in the output's order, without those of extent 1
+    extents: dict[ir.Var, Index]  # of these and of the reduction's axes
+    value: ir.Var
+    values: dict[ir.Var, Definition] = field(default_factory=dict)
+    reduction: Reduction | None = None
+    # The element of an inlined stage that a name stands for.
+    origins: dict[ir.Var, Access] = field(default_factory=dict)
+    _offsets: dict[tuple[Access, bool], Offset] = field(default_factory=dict)
+    _reached: dict[ir.Var, dict[ir.Var, None]] = field(default_factory=dict)
+
+    def size(self, axes: Iterable[ir.Var] | None = None) -> Index:
+        """The number of points along some axes, by default all, the reduction's too."""
+        return product(self.extents[axis] for axis in (self.extents if axes is None else axes))
+
+    def work(self) -> int:
+        """Roughly how many scalar operations the nest does."""
+        inner = len(self.reached(self.reduction.term)) if self.reduction else 0
+        return estimate(self.size()) * inner + estimate(self.size(self.axes)) * len(self.values)
+
+    def reached(self, expr: Index) -> dict[ir.Var, None]:
+        """The axes and names that an expression depends on, through the names' definitions."""
+        found: dict[ir.Var, None] = {}
+        for var in variables(expr):
+            if var not in self._reached:
+                inner = [self.reached(part) for part in parts(self.values.get(var))]
+                self._reached[var] = {var: None} | {v: None for names in inner for v in names}
+            found |= self._reached[var]
+        return found
+
+    def loads(self, expr: Index | None = None) -> Iterator[Access]:
+        """The accesses that an expression needs, by default the whole nest's."""
+        for var in self.values if expr is None else self.reached(expr):
+            if isinstance(definition := self.values.get(var), Access):
+                yield definition
+
+    def analyzer(self) -> sym.Analyzer:
+        """An analyzer that knows the range of each axis."""
+        analyzer = sym.Analyzer()
+        for axis, extent in self.extents.items():
+            analyzer.bind(axis, ir.Range(as_expr(0), as_expr(extent)))
+        return analyzer
+
+    def offset(self, access: Access, strides: Sequence[Index] | None = None) -> Offset:
+        """Locate an access in its tensor: compact, or else laid out with these strides."""
+        key = (access, strides is None)
+        if key not in self._offsets:
+            flat = dot(access.coords, row_major(access.tensor.shape) if key[1] else strides or ())
+            self._offsets[key] = self._split_linear(flat)
+        return self._offsets[key]
+
+    def simplify(self, index: Index) -> Index:
+        if isinstance(index, int) or isinstance(index, ir.Var):
+            return index
+        analyzer = self.analyzer()
+        index = analyzer.simplify(index)
+        # Only this one puts a reshape's quotients and remainders back together.
+        ranges = {a: ir.Range(as_expr(0), as_expr(extent)) for a, extent in self.extents.items()}
+        return as_index(sym.iter_map_simplify([index], ranges, analyzer=analyzer)[0])
+
+    def _split_linear(self, flat: Index) -> Offset:
+        strides: dict[ir.Var, Index] = {}
+        rest = self.simplify(flat)
+        for axis in self.extents:
+            used = variables(rest)
+            if any(axis in self.reached(var) for var in used if var in self.values):
+                continue
+            if not any(axis.same_as(var) for var in used):
+                strides[axis] = 0
+            elif line := sym.detect_linear_equation(rest, [axis]):
+                slope, base = line
+                if not any(var in self.extents or var in self.values for var in variables(slope)):
+                    strides[axis], rest = as_index(slope), as_index(base)
+        return Offset(strides, rest)
+
+
+def empty_nest(tensor: Tensor) -> Nest:
+    """The loops that fill a tensor. The value is left to define."""
+    shape = tensor.shape
+    coords = [0 if is_static(n, 1) else tirx.Var(f"i{d}", "int64") for d, n in enumerate(shape)]
+    extents = {axis: n for axis, n in zip(coords, shape, strict=True) if not is_static(axis)}
+    return Nest(Access(tensor, tuple(coords)), list(extents), extents, tirx.Var("v", tensor.dtype))
+
+
+def copy_nest(source: Tensor, order: Sequence[int]) -> Nest:
+    """A nest that copies a tensor into a new one, with the dimensions in this order."""
+    nest = empty_nest(replace(source, shape=tuple(source.shape[d] for d in order), param=None))
+    coords = (nest.output.coords[order.index(dim)] for dim in range(len(order)))
+    nest.values[nest.value] = Access(source, tuple(coords))
+    return nest
+
+
+def parts(definition: Definition | None) -> Sequence[Index]:
+    """The expressions that a definition is made of."""
+    if definition is None:
+        return ()
+    if isinstance(definition, Access):
+        return definition.coords
+    if isinstance(definition, Reduction):
+        return (definition.init, definition.term)
+    return (definition,)

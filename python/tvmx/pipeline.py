@@ -1,0 +1,91 @@
+"""The phases of a build, top to bottom."""
+
+from tvm.relax import transform as stock
+from tvm.target import Target
+
+from tvmx import cpu, cuda, transform
+from tvmx.backend import Backend
+from tvmx.driver import Phase
+from tvmx.partition import Partition, RunBackends
+
+
+def phases(target: Target) -> list[Phase]:
+    backend = _backend_for(target)
+    return [
+        Phase(
+            "normalize",
+            # First, since a clash of symbols makes the module ill-formed.
+            transform.NormalizeSymbols(),
+            # Only the user's kernels are here yet.
+            transform.ClassifyKernels(),
+            stock.Normalize(),
+            # From here on, no pass meets a local function.
+            transform.LiftClosures(),
+            transform.ResolveShapes(),
+            # These two shield what the program does on the side, before any pass assumes purity.
+            # The second makes packed calls impure, which the first would take for writes.
+            transform.IsolateWrites(),
+            transform.KeepSideEffects(),
+            transform.FormDataflow(),
+        ),
+        Phase(
+            "optimize",
+            transform.SimplifyGraph(backend.rewrites),
+        ),
+        Phase(
+            "partition",
+            RunBackends(),
+            Partition(backend.patterns, annotate_codegen=False, bind_constants=False),
+        ),
+        Phase(
+            "legalize",
+            transform.LegalizeOps(),
+            # Lowerings leave aliases and tuples, which would stand between kernels.
+            transform.FormDataflow(),
+        ),
+        Phase(
+            "fuse",
+            # Each partitioned group becomes one kernel first, so that it can take an epilogue.
+            transform.FuseTIR(),
+            *backend.before_fusion,
+            stock.AnnotateTIROpPattern(),
+            transform.MarkElementwise(),
+            transform.FuseOps(),
+            transform.FuseTIR(),
+            # Joins the regions again.
+            transform.FormDataflow(),
+        ),
+        Phase(
+            "schedule",
+            # A lone reshape becomes a view. It is recognised only while it is unscheduled.
+            transform.ReshapeToView(),
+            stock.DeadCodeElimination(),
+            *backend.schedule,
+        ),
+        Phase(
+            "lower",
+            stock.ToNonDataflow(),
+            stock.RemovePurityChecking(),
+            stock.CallTIRRewrite(),
+            stock.StaticPlanBlockMemory(),
+            transform.ScopeStorage(),
+            *backend.after_planning,
+            stock.LowerAllocTensor(),
+            stock.LowerRuntimeBuiltin(),
+            stock.ComputePrimValue(),
+            transform.CheckWeights(),
+            stock.VMShapeLower(),
+            # Only now, since it drops each `match_cast` between symbols, with its check.
+            stock.KillAfterLastUse(),
+            stock.LowerRuntimeBuiltin(),
+            stock.AttachGlobalSymbol(),
+        ),
+    ]
+
+
+def _backend_for(target: Target) -> Backend:
+    if target.kind.name == "llvm":
+        return cpu.backend(target)
+    if "gpu" in target.keys:
+        return cuda.backend(target)
+    return Backend()

@@ -120,7 +120,7 @@ void BlockList::Cut() {
 
 std::vector<BindingBlock> BlockList::Finish() {
   Cut();
-  return std::move(blocks_);
+  return std::exchange(blocks_, {});
 }
 
 Function AssignVarKinds(const Function& function, const ir::NodeSet& exported) {

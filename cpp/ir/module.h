@@ -115,6 +115,9 @@ struct Pass : Value {
 
   using Transform = std::function<Module(const Module&)>;
   static Pass Make(const std::string& name, Transform transform);
+  // TVM's own, at the level of the PassContext.
+  static inline const Global kFuseOps{"relax.transform.FuseOps"};
+  static Pass FuseOps() { return Pass(kFuseOps(/*fuse_opt_level=*/-1)); }
   Module operator()(const Module& module) const { return Module(kRun(*this, module)); }
 };
 

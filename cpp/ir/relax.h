@@ -36,6 +36,7 @@ struct AnyType : Type {
 // A function that the runtime finds by name. A call of it is impure.
 struct ExternFunc : BaseFunc {
   TVMX_VIEW(ExternFunc, BaseFunc, "relax.expr.ExternFunc")
+  TVMX_FIELD(std::string, global_symbol)
   static inline const Global kMake{"relax.ExternFunc"};
   static ExternFunc Make(const std::string& name) {
     return ExternFunc(kMake(name, /*ty=*/nullptr, kNoSpan));
@@ -122,6 +123,10 @@ struct If : Expr {
   TVMX_FIELD(Expr, cond)
   TVMX_FIELD(SeqExpr, true_branch)
   TVMX_FIELD(SeqExpr, false_branch)
+  static inline const Global kMake{"relax.If"};
+  static If Make(const Type& ty, const Expr& cond, const SeqExpr& if_true, const SeqExpr& if_false) {
+    return If(Expr(kMake(cond, if_true, if_false, kNoSpan)).with_ty(ty));
+  }
 };
 
 struct Function : BaseFunc {
@@ -175,7 +180,7 @@ Module RewriteFunctions(const Module& module,
 using BlockRewrite = std::function<BindingBlock(const BindingBlock&)>;
 
 // Applies `rewrite` to every block of `function`, inner ones first: those in the arms of an `if`
-// and in local functions too. Functions that belong to a backend or to a pattern stay as they are.
+// and in local functions too. Sealed functions stay as they are.
 Function RewriteBlocks(const Function& function, const BlockRewrite& rewrite);
 // The same for each Relax function, changing `module` itself.
 void RewriteBlocks(const Module& module, const BlockRewrite& rewrite);

@@ -26,7 +26,8 @@ bool BindsThreads(const PrimFunc& kernel) {
 bool HasLoopSchedule(const PrimFunc& kernel) {
   NodeSet loop_vars;
   for (const For& loop : ir::Collect<For>(kernel.body())) {
-    if (loop.kind() != For::kSerial || !loop.annotations().To<ir::Value::Entries>().empty()) return true;
+    if (loop.kind() != For::kSerial || !loop.annotations().To<ir::Value::Entries>().empty())
+      return true;
     loop_vars.insert(loop.loop_var());
   }
   const auto is_split = [&](const Expr& axis) {

@@ -16,7 +16,19 @@ from tvmx.kernel.report import KernelReport
 from tvmx.partition import partition
 from tvmx.runtime.model import Model
 
-__all__ = ["CompileError", "KernelReport", "Model", "build", "compile", "dump_phases", "explain", "get_pipeline", "install", "partition", "transform"]
+__all__ = [
+    "CompileError",
+    "KernelReport",
+    "Model",
+    "build",
+    "compile",
+    "dump_phases",
+    "explain",
+    "get_pipeline",
+    "install",
+    "partition",
+    "transform",
+]
 
 relax.register_pipeline("tvmx")(get_pipeline)
 relax.register_pipeline("tvmx_zero")(get_zero_pipeline)

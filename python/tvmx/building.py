@@ -33,12 +33,16 @@ def build(
     target = resolve_target(target)
     if not any(isinstance(func, relax.Function) for func in mod.functions.values()):
         scheduled = get_pipeline(target)(mod)
-        return run_step("codegen", lambda m: tvm.compile(m, target, tir_pipeline=tir_pipeline), scheduled)
+        return run_step(
+            "codegen", lambda m: tvm.compile(m, target, tir_pipeline=tir_pipeline), scheduled
+        )
 
     def link(mod: IRModule, pipeline: str | Pass | None = None) -> Executable:
         # relax.build adds to the dict that it is given.
         copy = dict(params or {})
-        return relax.build(mod, target, copy, pipeline, tir_pipeline, exec_mode, system_lib=system_lib)
+        return relax.build(
+            mod, target, copy, pipeline, tir_pipeline, exec_mode, system_lib=system_lib
+        )
 
     if not isinstance(relax_pipeline, str) or relax_pipeline != "default":
         return link(mod, relax_pipeline)

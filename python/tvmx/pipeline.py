@@ -73,7 +73,7 @@ def phases(target: Target) -> list[Phase]:
             stock.LowerAllocTensor(),
             stock.LowerRuntimeBuiltin(),
             stock.ComputePrimValue(),
-            transform.CheckWeights(),
+            transform.PrepareShapeChecks(),
             stock.VMShapeLower(),
             # Only now, since it drops each `match_cast` between symbols, with its check.
             stock.KillAfterLastUse(),

@@ -29,8 +29,17 @@ def with_nan_kept(func: tirx.PrimFunc) -> tirx.PrimFunc:
     def rewrite(extreme: tirx.Max | tirx.Min) -> ir.Expr:
         if not may_drop_nan(type(extreme), extreme):
             return extreme
+        if _is_emulated(extreme):
+            return keeping_nan(type(extreme), extreme.a, extreme.b)
         first, second = (tirx.Var(name, dtype_of(extreme)) for name in "ab")
         result = keeping_nan(type(extreme), first, second)
         return tirx.Let(first, extreme.a, tirx.Let(second, extreme.b, result))
 
     return func.with_body(tvm_ffi.structural_map(func.body, ((tirx.Max, tirx.Min), rewrite)))
+
+
+def _is_emulated(value: ir.Expr) -> bool:
+    """Whether it uses bfloat16 or float8, which TVM fails to lower inside the value of a Let."""
+    dtypes: list[str] = []
+    tvm_ffi.structural_walk(value, (ir.PrimType, lambda ty: dtypes.append(str(ty.dtype))))
+    return any(dtype.startswith(("bfloat", "float8")) for dtype in dtypes)

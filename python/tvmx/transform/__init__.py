@@ -5,7 +5,6 @@ from tvmx.transform.check_cpu import CheckCpu
 from tvmx.transform.isolate_writes import IsolateWrites
 from tvmx.transform.mark_elementwise import MarkElementwise
 from tvmx.transform.native import (
-    CheckWeights,
     ClassifyKernels,
     FormDataflow,
     FuseOps,
@@ -13,14 +12,14 @@ from tvmx.transform.native import (
     KeepSideEffects,
     LiftClosures,
     NormalizeSymbols,
+    PrepareShapeChecks,
     ReshapeToView,
     ScopeStorage,
 )
 from tvmx.transform.simplify_graph import SimplifyGraph
 
-__all__ = ["SimplifyGraph", "MarkElementwise", 
+__all__ = [
     "CheckCpu",
-    "CheckWeights",
     "ClassifyKernels",
     "FormDataflow",
     "FuseOps",
@@ -29,8 +28,11 @@ __all__ = ["SimplifyGraph", "MarkElementwise",
     "KeepSideEffects",
     "LegalizeOps",
     "LiftClosures",
+    "MarkElementwise",
     "NormalizeSymbols",
+    "PrepareShapeChecks",
     "ReshapeToView",
     "ResolveShapes",
     "ScopeStorage",
+    "SimplifyGraph",
 ]

@@ -19,14 +19,14 @@ def FuseTIR() -> Pass:
     return tvm.get_global_func("tvmx.transform.FuseTIR")()
 
 
-def BoundFusion() -> Pass:
-    """Divide dataflow blocks into regions that TVM's FuseOps, which must come next, gets right."""
-    return tvm.get_global_func("tvmx.transform.BoundFusion")()
+def FuseOps() -> Pass:
+    """Run TVM's FuseOps, made safe for tuples, `match_cast`, `if`, writes and long graphs."""
+    return tvm.get_global_func("tvmx.transform.FuseOps")()
 
 
-def CheckWeights() -> Pass:
-    """Check the parameters past `num_input` on entry too, if one has no known shape."""
-    return tvm.get_global_func("tvmx.transform.CheckWeights")()
+def PrepareShapeChecks() -> Pass:
+    """Remove what VMShapeLower fails on: weights with no shape, and shapes inside `match_cast`."""
+    return tvm.get_global_func("tvmx.transform.PrepareShapeChecks")()
 
 
 def ClassifyKernels() -> Pass:

@@ -1,10 +1,11 @@
-#include "cpp/transform/bound_fusion.h"
+#include "cpp/transform/fuse_ops.h"
 
 #include <algorithm>
 #include <cstdint>
 #include <optional>
 
 #include "cpp/analysis/scopes.h"
+#include "cpp/fusion/flatten_branches.h"
 #include "cpp/ir/relax.h"
 
 namespace tvmx::transform {
@@ -85,17 +86,19 @@ class Regions {
   NodeSet unfused_;
 };
 
-const bool kRegistered = ir::RegisterPass("BoundFusion", BoundFusion);
+const bool kRegistered = ir::RegisterPass("FuseOps", FuseOps);
 
 }  // namespace
 
-Module BoundFusion(const Module& module) {
-  return ir::RewriteFunctions(module, [&](const Function& function) {
+Module FuseOps(const Module& module) {
+  const Module divided = ir::RewriteFunctions(module, [&](const Function& original) {
+    const Function function = fusion::FlattenBranches(original);
     const Regions regions(module, function);
-    const auto divide = [&](const SeqExpr& scope) { return regions.Divide(scope); };
-    // FuseOps never fuses a variable that leaves its block into a reader.
-    return analysis::AssignVarKinds(analysis::RewriteScopes(function, divide), regions.unfused());
+    // TVM's pass never fuses a variable that leaves its block into a reader.
+    return analysis::AssignVarKinds(function.with_body(regions.Divide(function.body())),
+                                    regions.unfused());
   });
+  return ir::RewriteFunctions(ir::Pass::FuseOps()(divided), fusion::RestoreBranches);
 }
 
 }  // namespace tvmx::transform

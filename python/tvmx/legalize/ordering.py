@@ -1,0 +1,149 @@
+"""Sorts and scans. On a GPU they are left to TVM's dispatch passes, which have parallel forms."""
+
+from collections.abc import Callable
+
+from tvm import relax, te, tirx, topi
+from tvm.ir import Call, Expr
+from tvm.relax import BlockBuilder
+
+from tvmx.legalize.indices import checked_indices
+from tvmx.legalize.scalars import cast, index, is_float, is_nan, limits, wide, wide_dtype
+from tvmx.legalize.stages import (
+    Index,
+    Rows,
+    fold,
+    is_empty,
+    loops,
+    replaced,
+    statement_stage,
+    static,
+    unflatten_index,
+)
+from tvmx.legalize.table import Op, call_kernel, kernel, lowering, on_gpu
+
+DISPATCHED_ON_GPU = frozenset(
+    f"relax.{name}"
+    for name in ("sort", "argsort", "topk", "cumsum", "cumprod", "multinomial_from_uniform")
+)
+
+
+def _key(value: Expr) -> Expr:
+    """Return an int64 that orders as NumPy orders the value: NaN last, and -0 equal to 0."""
+    lowest, highest = limits("int64")
+    if not is_float(value.ty):
+        return cast(value, "int64") ^ lowest if value.ty == "uint64" else cast(value, "int64")
+    word = tirx.reinterpret("int64", cast(value, "float64"))
+    size = word & highest
+    return tirx.Select(is_nan(wide(value)), highest, tirx.Select(word < 0, 0 - size, size))
+
+
+def _order(x: te.Tensor, axis: int, descending: bool) -> te.Tensor:
+    """Return the indices of a stable sort."""
+    keys = te.compute(x.shape, lambda *i: ~_key(x(*i)) if descending else _key(x(*i)), name="keys")
+    return (topi.gpu if on_gpu() else topi).argsort(keys, axis=axis, dtype="int64")
+
+
+@kernel("sort", "argsort", "topk", fusable=False)
+def sort(op: Op, x: te.Tensor) -> list[te.Tensor]:
+    axis = op.attrs.axis % x.ndim
+    order = _order(x, axis, op.attrs.largest if op.name == "topk" else op.attrs.descending)
+    values = te.compute(op.shape, lambda *at: x(*replaced(at, axis, order(*at))), name="values")
+    places = te.compute(op.shape, lambda *at: order[at], name="places")
+    wanted = op.attrs.ret_type if op.name == "topk" else op.name
+    return (
+        [values, places]
+        if wanted == "both"
+        else [values if wanted in ("sort", "values") else places]
+    )
+
+
+@kernel("median", fusable=False)
+def median(op: Op, x: te.Tensor) -> list[te.Tensor]:
+    """As in PyTorch: the lower of two middle values, and NaN if the row has one."""
+    rows = Rows(x.shape, op.attrs.axis, op.attrs.keepdims)
+
+    def element(*at: Expr) -> Expr:
+        return x(*rows.element(at[:-1], unflatten_index(at[-1], rows.extents)))
+
+    if is_empty(rows.extents):
+        raise ValueError("an empty axis has no median")
+    flat = te.compute([*rows.shape, rows.length], element, name="rows")
+    order = _order(flat, len(rows.shape), descending=False)
+
+    def middle(*row: Expr) -> Expr:
+        last = order(*row, rows.length - 1)
+        return tirx.Select(
+            is_nan(wide(flat(*row, last))), last, order(*row, (rows.length - 1) // 2)
+        )
+
+    places = rows.map(middle, "places")
+    return [rows.map(lambda *row: flat(*row, places(*row)), op.name), places]
+
+
+@kernel("bucketize")
+def bucketize(op: Op, x: te.Tensor, boundaries: te.Tensor) -> te.Tensor:
+    """Bisect, one stage a step. A stage adds a power of two to the count, if that many fit."""
+    count = boundaries.shape[0]
+    steps = 32 if static(count) is None else int(count).bit_length()
+
+    def advance(found: Callable[..., Expr], step: int) -> te.Tensor:
+        def value(*at: Expr) -> Expr:
+            more = found(*at) + index(step)
+            edge = wide(boundaries(tirx.min(more, count) - 1))
+            here = wide(x(*at))
+            passed = tirx.any(edge <= here if op.attrs.right else edge < here, is_nan(here))
+            return tirx.if_then_else(
+                more <= count, tirx.Select(passed, more, found(*at)), found(*at)
+            )
+
+        return te.compute(op.shape, value, name="bisect")
+
+    found = te.compute(op.shape, lambda *_: index(0), name="start")
+    for bit in reversed(range(steps)):
+        found = advance(found, 2**bit)
+    return found
+
+
+@kernel("cumsum", "cumprod", fusable=False)
+def scan(op: Op, x: te.Tensor) -> te.Tensor:
+    if op.attrs.axis is None:
+        x = topi.reshape(x, op.shape)
+    axis = (op.attrs.axis or 0) % x.ndim
+    dtype = wide_dtype(op.dtype)
+    identity = tirx.const(int(op.name == "cumprod"), dtype)
+    combine = tirx.Mul if op.name == "cumprod" else tirx.Max if op.dtype == "bool" else tirx.Add
+
+    def body(out: tirx.Buffer, source: tirx.Buffer) -> tirx.Stmt:
+        def term(at: Index) -> Expr:
+            value = tirx.BufferLoad(source, at)
+            return cast(cast(value, "bool") if op.dtype == "bool" else value, dtype)
+
+        def step(*at: Expr) -> tirx.Stmt:
+            before = replaced(at, axis, at[axis] - 1)
+            later = combine(
+                tirx.BufferLoad(out, before), term(before if op.attrs.exclusive else at)
+            )
+            first = identity if op.attrs.exclusive else term(at)
+            return tirx.BufferStore(out, tirx.if_then_else(at[axis] > 0, later, first), at)
+
+        return loops(op.shape, step)
+
+    return statement_stage(op.shape, dtype, [x], body, op.name)
+
+
+@lowering("multinomial_from_uniform")
+def multinomial(builder: BlockBuilder, call: Call) -> Expr:
+    probabilities, uniform, rows = call.args
+
+    def compute(op: Op, cumulative: te.Tensor, sample: te.Tensor, row: te.Tensor) -> te.Tensor:
+        def passed(i: Expr, k: Expr) -> Expr:
+            return (wide(cumulative(row(i, 0), k)) <= wide(sample(i, 0))).astype("int64")
+
+        last = cumulative.shape[1] - 1
+        return te.compute(
+            op.shape, lambda i, _: fold("sum", [last], lambda k: passed(i, k)), op.name
+        )
+
+    cumulative = builder.emit(relax.op.cumsum(probabilities, 1, wide_dtype(probabilities.ty.dtype)))
+    checked = checked_indices(builder, call, rows, [probabilities.ty.shape[0]])
+    return call_kernel(builder, call, compute, cumulative, uniform, checked)

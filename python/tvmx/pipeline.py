@@ -47,9 +47,9 @@ def phases(target: Target) -> list[Phase]:
             "fuse",
             # Each partitioned group becomes one kernel first, so that it can take an epilogue.
             transform.FuseTIR(),
-            *backend.before_fusion,
             stock.AnnotateTIROpPattern(),
             transform.MarkElementwise(),
+            *backend.before_fusion,
             transform.FuseOps(),
             transform.FuseTIR(),
             # Joins the regions again.

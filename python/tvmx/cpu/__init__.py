@@ -7,6 +7,7 @@ from tvmx.cpu.fold_kernels import FoldKernels
 from tvmx.cpu.layout import channels_last
 from tvmx.cpu.patterns import fusion_patterns
 from tvmx.cpu.schedule import ScheduleKernels
+from tvmx.cpu.widen_fusion import WidenFusion
 from tvmx.target import describe_cpu
 
 
@@ -14,6 +15,6 @@ def backend(target: Target) -> Backend:
     return Backend(
         rewrites=[channels_last],
         patterns=fusion_patterns(),
-        before_fusion=[FoldKernels()],
+        before_fusion=[FoldKernels(), WidenFusion()],
         schedule=[ScheduleKernels(describe_cpu(target))],
     )

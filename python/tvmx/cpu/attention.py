@@ -11,7 +11,7 @@ from tvm import ir
 from tvmx.cpu.builder import Builder, Memory
 from tvmx.cpu.contraction import Contraction
 from tvmx.cpu.gemm import MIN_ROWS_TO_PACK
-from tvmx.cpu.generic import emit_nest, slice_memory
+from tvmx.cpu.generic import allocate_slices, emit_nest
 from tvmx.cpu.tile import (
     TAIL_ROWS,
     Left,
@@ -26,11 +26,8 @@ from tvmx.cpu.tile import (
 from tvmx.kernel.index import (
     Env,
     Index,
-    as_expr,
     ceil_div,
     estimate,
-    is_static,
-    least,
     product,
 )
 from tvmx.kernel.nest import Nest
@@ -60,7 +57,8 @@ def emit_attention(
     for c in products:
         if {axis[c.nest] for axis in shared} != {*c.rows, *c.batch}:
             return None
-        if any(load.tensor in written for load in c.nest.loads(c.right)):
+        # Weights are better packed once, at compile time.
+        if any(load.tensor in written | b.constants for load in c.nest.loads(c.right)):
             return None
     fitting = [tile for tile in tiles_for(b.cpu) if BLOCK_ROWS % tile.rows == 0]
     tiles = [choose_tile(iter(fitting), BLOCK_ROWS, estimate(c.columns)) for c in products]
@@ -79,21 +77,16 @@ def _emit(
     blocks = b.index(ceil_div(total, BLOCK_ROWS))
     with b.share(product(extents) * blocks, sum(nest.work() for nest in nests)) as (first, count):
         steps = {c.nest: _prepare(b, c, tile) for c, tile in products}
-        slices = {
-            nest: slice_memory(b, nest, {a[nest]: 1 for a in batch} | {row[nest]: BLOCK_ROWS})
-            for nest in nests
-            if nest.output.tensor.param is None
-        }
-        with b.walk(first, count) as (item, left, cursor):
-            *coords, start = b.unravel(item, [*extents, blocks])
-            run = b.index(least(blocks - start, left), "run")
-            b.assign(cursor, 0, cursor[as_expr(0)] + run)
+        allocate_slices(b, nests, batch, row, BLOCK_ROWS)
+        slices = {n: b.memories[n.output.tensor] for n in nests if n.output.tensor.param is None}
+        with b.runs(first, count, product(extents), blocks) as (which, start, run):
+            coords = b.unravel(which, extents)
             envs = {n: {a[n]: i for a, i in zip(batch, coords, strict=True)} for n in nests}
             for nest, step in steps.items():
                 _pack(b, step, envs[nest])
             with b.loop(run, start, "block") as block:
                 top = b.index(block * BLOCK_ROWS, "top")
-                height = rows_in_tile(b, Tile(BLOCK_ROWS, 1, 1), top, total)
+                height = rows_in_tile(b, BLOCK_ROWS, top, total)
                 for nest, memory in slices.items():
                     b.memories[nest.output.tensor] = _starting_at(memory, nest, row[nest], top)
                 for nest in nests:
@@ -117,7 +110,8 @@ def _panel(step: _Step, index: Index) -> Place:
 
 def _pack(b: Builder, step: _Step, env: Env) -> None:
     with b.loop(ceil_div(step.c.columns, step.tile.columns), name="panel") as panel:
-        step.c.pack_panel(b, step.tile, env, panel * step.tile.columns, _panel(step, panel))
+        first = panel * step.tile.columns
+        step.c.pack_panel(b, step.tile, env, first, _panel(step, panel), step.c.depth_axes())
 
 
 def _starting_at(memory: Memory, nest: Nest, axis: ir.Var, first: Index) -> Memory:
@@ -133,7 +127,7 @@ def _multiply_block(
     buffer = b.memories[c.nest.values[c.left].tensor].buffer
     with b.grid([ceil_div(c.columns, tile.columns), ceil_div(height, tile.rows)]) as (panel, i):
         first, column = b.index(top + i * tile.rows), panel * tile.columns
-        held = rows_in_tile(b, tile, first, total)
+        held = rows_in_tile(b, tile.rows, first, total)
         left = Left(buffer, lambda r: c.left_offset(b, {**env, axis: first + r}), c.depth_loops(b))
         sums = Place(step.sums, 0, tile.columns)
         multiply(b, tile, Product(left, _panel(step, panel), sums), held, total)

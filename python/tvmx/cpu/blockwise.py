@@ -32,7 +32,7 @@ def _signature_and_body(func: tirx.PrimFunc) -> tuple[list[ir.Var], tirx.Stmt, i
 
 def _parallelize(schedule: s_tir.Schedule, block: s_tir.schedule.SBlockRV) -> bool:
     loops = schedule.get_loops(block)
-    if not loops or _iterations(schedule.get(loops[0])) * 4 < MIN_PARALLEL_WORK:
+    if not loops or _iterations(schedule.get(loops[0])) * 16 < MIN_PARALLEL_WORK:
         return False
     # The most outer loops that TVM accepts as one parallel loop, leaving the innermost to LLVM.
     for count in range(max(len(loops) - 1, 1), 0, -1):

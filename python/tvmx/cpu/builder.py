@@ -13,6 +13,7 @@ from tvmx.kernel.index import (
     as_index,
     greatest,
     is_static,
+    least,
     product,
     quotient,
 )
@@ -20,8 +21,11 @@ from tvmx.kernel.stages import Tensor, dtype_of
 from tvmx.target import Cpu
 
 # Waking the pool takes about as long as this many scalar operations do in vector code.
-MIN_PARALLEL_WORK = 60_000
+MIN_PARALLEL_WORK = 200_000
 CPU_DEVICE = 1
+
+# Writes a constant into a flat array.
+Pack = Callable[[np.ndarray, np.ndarray], None]
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Repacked:
     """A constant parameter that the kernel takes in a layout of its own."""
 
     param: ir.Var
-    pack: Callable[[np.ndarray], np.ndarray]
+    pack: Pack
 
 
 @dataclass
@@ -143,8 +147,8 @@ class Builder:
     def allocate(self, tensor: Tensor) -> None:
         self.memories[tensor] = Memory(self.scratch(product(tensor.shape), tensor.dtype, "t"))
 
-    def repack(self, tensor: Tensor, size: int, pack: Callable[[np.ndarray], np.ndarray]) -> ir.Var:
-        """Have callers pass `pack(constant)`, flattened, and return the buffer that holds it."""
+    def repack(self, tensor: Tensor, size: int, pack: Pack) -> ir.Var:
+        """Have callers pass a constant packed into `size` elements, and return its buffer."""
         self.repacked[tensor] = Repacked(flat_buffer(size, tensor.dtype, "packed"), pack)
         return self.repacked[tensor].param
 
@@ -174,17 +178,32 @@ class Builder:
             yield [outer, *inner]
 
     @contextmanager
-    def walk(self, first: Index, count: Index) -> Iterator[tuple[Index, Index, ir.Var]]:
-        """Loop over a run of items in strides that the body picks.
+    def walk(self, first: Index, count: Index) -> Iterator[tuple[Index, Callable[[Index], Index]]]:
+        """Loop over items in runs that the body picks.
 
-        Yields the position, how many items are left, and a register to store the next position in.
+        Yields the next item, and a function that takes up to so many and returns how many it got.
         """
         cursor, end = self.registers(1, "int64", "cursor"), self.index(first + count, "end")
         self.assign(cursor, 0, as_expr(first))
+
+        def take(most: Index) -> Index:
+            taken = self.index(least(most, end - item), "run")
+            self.assign(cursor, 0, item + taken)
+            return taken
+
         with self._scope() as body:
-            position = self.let(cursor[0], "item")
-            yield position, end - position, cursor
-        self.emit(tirx.While(cursor[0] < end, body.close()))
+            item = self.let(cursor[as_expr(0)], "item")
+            yield item, take
+        self.emit(tirx.While(cursor[as_expr(0)] < end, body.close()))
+
+    @contextmanager
+    def runs(
+        self, first: Index, count: Index, rows: Index, length: Index
+    ) -> Iterator[tuple[Index, Index, Index]]:
+        """Cut a run of a grid's items at the ends of its rows. Yields row, first column, count."""
+        with self.walk(first, count) as (item, take):
+            row, start = self.unravel(item, [rows, length])
+            yield row, start, take(length - start)
 
     @contextmanager
     def when(self, condition: ir.Expr | bool) -> Iterator[None]:

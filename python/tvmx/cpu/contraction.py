@@ -1,6 +1,7 @@
 """Recognises a nest as a matrix product, and gives it its operands and its epilogue."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from tvmx.cpu.builder import Builder
 from tvmx.cpu.evaluate import Point, lanes_for, offset_of
 from tvmx.cpu.loops import Loops, is_ragged, merge_axes, origin
 from tvmx.cpu.maps import Span, read_block
-from tvmx.cpu.tile import Place, Tile
+from tvmx.cpu.tile import FLOAT, LINE, Place, Tile
 from tvmx.cpu.vectors import Lanes, for_vectors
 from tvmx.kernel.index import (
     Env,
@@ -63,18 +64,20 @@ class Contraction:
         """The extent and the left operand's stride of each loop over the depth."""
         left = self.nest.values[self.left]
         strides = offset_of(b, self.nest, left).strides
-        loops = merge_axes(b, self.nest, self.depth_axes(), [left])
+        loops = merge_axes(b, self.nest, self.depth_axes(), self.left)
         return [(extent, strides[axis]) for axis, extent in loops.items()]
 
     def left_offset(self, b: Builder, env: Env) -> Index:
         return Point(b, self.nest, origin(self.nest, env)).position(self.nest.values[self.left])
 
-    def pack_constant(self, b: Builder, tile: Tile, batch: Loops) -> ir.Var | None:
+    def pack_constant(
+        self, b: Builder, tile: Tile, batch: Loops, order: Sequence[ir.Var]
+    ) -> ir.Var | None:
         """Pack a constant right operand at compile time, as [batch, panel, depth, column]."""
         nest, access = self.nest, self.nest.values[self.right]
         if not (isinstance(access, Access) and access.tensor in b.constants):
             return None
-        loops = batch | {axis: nest.extents[axis] for axis in [*self.depth_axes(), self.column]}
+        loops = batch | {axis: nest.extents[axis] for axis in [*order, self.column]}
         offset = nest.offset(access)
         if not (offset.is_affine() and all(map(is_static, [*loops.values(), nest.size(loops)]))):
             return None
@@ -85,22 +88,24 @@ class Contraction:
         batches, depth = math.prod(shape[: len(batch)]), math.prod(shape[len(batch) : -1])
         panels, width = -(-shape[-1] // tile.columns), tile.columns
 
-        def pack(array: np.ndarray) -> np.ndarray:
+        def pack(array: np.ndarray, into: np.ndarray) -> None:
             flat = array.reshape(-1)[offset.rest :]
             view = np.lib.stride_tricks.as_strided(flat, shape, np.multiply(strides, flat.itemsize))
-            packed = np.zeros((batches, panels, depth, width), array.dtype)
+            packed = into.reshape(batches, panels, depth, width)
             for panel in range(panels):
                 part = view[..., panel * width : (panel + 1) * width].reshape(batches, depth, -1)
                 packed[:, panel, :, : part.shape[-1]] = part
-            return packed
+                packed[:, panel, :, part.shape[-1] :] = 0
 
         return b.repack(access.tensor, batches * panels * depth * width, pack)
 
-    def pack_panel(self, b: Builder, tile: Tile, env: Env, first: Index, into: Place) -> None:
+    def pack_panel(
+        self, b: Builder, tile: Tile, env: Env, first: Index, into: Place, order: Sequence[ir.Var]
+    ) -> None:
         """Copy the panel of the right operand that starts at column `first`, at run time."""
         nest = self.nest
-        *outer, inner = self.depth_axes()
-        extents = [nest.extents[axis] for axis in [*outer, inner]]
+        loops = merge_axes(b, nest, order, self.right)
+        (*outer, inner), extents = loops, list(loops.values())
         columns = Span(self.column, first, self.panel_width(b, tile, first))
         with b.grid(extents[:-1]) as coords:
             start = into.offset + dot([*coords, 0], row_major(extents)) * into.stride
@@ -119,6 +124,20 @@ class Contraction:
         if not is_ragged(self.columns, tile.columns):
             return tile.columns
         return b.index(least(self.columns - first, tile.columns), "width")
+
+    def prefetch_row(self, b: Builder, env: Env, first: Index, tile: Tile) -> None:
+        """Ask for the lines that the epilogue will touch in tensors too large to be in cache."""
+        nest = self.nest
+        point = Point(b, nest, origin(nest, env) | {self.column: first})
+        factors = {*nest.loads(self.left), *nest.loads(self.right)}
+        for access in (nest.output, *(load for load in nest.loads() if load not in factors)):
+            offset = offset_of(b, nest, access)
+            large = estimate(product(access.tensor.shape)) * FLOAT > b.cpu.l2_bytes // 2
+            if large and offset.is_affine() and is_static(offset.strides[self.column], 1):
+                start = b.index(point.position(access))
+                # A row that starts within a line reaches into one more.
+                for line in range(0, tile.columns + is_ragged(self.columns, LINE), LINE):
+                    b.prefetch(b.memories[access.tensor].buffer, start + line)
 
     def finish_row(
         self, b: Builder, env: Env, first: Index, width: Index, sums: ir.Var, offset: Index

@@ -15,8 +15,20 @@ from tvmx.kernel.nest import Access, Nest, Offset, parts
 from tvmx.kernel.stages import dtype_of, is_call, operands, subexpressions, with_operands
 
 _VECTOR_CALLS = frozenset(
-    "prim.if_then_else prim.ceil tirx.floor tirx.trunc tirx.round tirx.nearbyint tirx.fabs "
-    "tirx.sqrt tirx.rsqrt tirx.isnan tirx.fma tirx.reinterpret".split()
+    [
+        "prim.if_then_else",
+        "prim.ceil",
+        "tirx.floor",
+        "tirx.trunc",
+        "tirx.round",
+        "tirx.nearbyint",
+        "tirx.fabs",
+        "tirx.sqrt",
+        "tirx.rsqrt",
+        "tirx.isnan",
+        "tirx.fma",
+        "tirx.reinterpret",
+    ]
 )
 _DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 
@@ -51,6 +63,9 @@ class Point:
         args = [lanes.spread(arg) for arg in args]
         if isinstance(expr, tirx.Max | tirx.Min):
             return vectors.combine(self.b, type(expr), *args)
+        if isinstance(expr, tirx.Cast) and lanes.count > 1 and "float" in dtype_of(expr):
+            # TVM's analyzer fails on float arithmetic in which it can see a ramp.
+            args = [self.b.let(args[0])]
         return with_operands(expr, args, lanes.of(dtype_of(expr)))
 
     def store_output(self) -> None:

@@ -5,6 +5,7 @@ from tvm import ir, relax, tirx
 from tvm.ir.transform import Pass
 
 from tvmx.cpu.schedule import schedule_kernel
+from tvmx.kernel.index import estimate, product
 from tvmx.kernel.stages import NotStagedError, read_stages
 from tvmx.target import describe_cpu, resolve_target
 from tvmx.transform.fold_constants import is_worth_folding
@@ -16,7 +17,6 @@ from tvmx.transform.rewriter import (
     shape_of,
     tensor_dtype,
 )
-from tvmx.kernel.index import estimate, product
 
 # A smaller result takes less time on every call than its kernel takes to compile once more.
 MIN_ELEMENTS = 4096

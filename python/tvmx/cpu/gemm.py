@@ -8,6 +8,8 @@ from tvmx.cpu.builder import Builder
 from tvmx.cpu.contraction import Contraction
 from tvmx.cpu.loops import Loops, merge_axes, point_at
 from tvmx.cpu.tile import (
+    FLOAT,
+    LINE,
     MAX_ROWS,
     MAX_SCATTERED_ROWS,
     TAIL_ROWS,
@@ -24,7 +26,6 @@ from tvmx.cpu.tile import (
 from tvmx.kernel.index import (
     Env,
     Index,
-    as_expr,
     ceil_div,
     estimate,
     is_static,
@@ -34,7 +35,6 @@ from tvmx.kernel.index import (
 )
 from tvmx.target import Cpu
 
-FLOAT = 4
 # With fewer rows, packing an operand at run time costs more than the tile saves.
 MIN_ROWS_TO_PACK = 4
 
@@ -57,8 +57,8 @@ def choose_blocking(cpu: Cpu, tile: Tile, rows: int, columns: int, depth: int) -
     total = max(-(-rows // tile.rows), 1)
     most = max(cpu.l2_bytes // 3 // (max(depth // chunks, tile.columns) * tile.rows * FLOAT), 8)
     blocks = -(-total // most)
-    if rows >= columns:
-        # The rows are the larger operand, so each thread keeps to its own.
+    if 4 * rows >= columns:
+        # Each thread keeps to its own rows, which the kernels before and after it hold as well.
         blocks = -(-blocks // cpu.cores) * cpu.cores
     return Blocking(tile, -(-total // blocks), chunks)
 
@@ -68,11 +68,11 @@ def emit_gemm(b: Builder, c: Contraction) -> str | None:
     nest = c.nest
     rows = merge_axes(b, nest, c.rows)
     m, n, k = (estimate(nest.size(axes)) for axes in (c.rows, [c.column], c.reduction.axes))
-    scattered = len(merge_axes(b, nest, c.rows, [nest.values[c.left]])) > 1
+    scattered = len(merge_axes(b, nest, c.rows, c.left)) > 1
     tiles = tiles_for(b.cpu, MAX_SCATTERED_ROWS if scattered else MAX_ROWS)
     tile = choose_tile(tiles, m, n, b.cpu.cores)
     batch = {axis: nest.extents[axis] for axis in c.batch}
-    packed = c.pack_constant(b, tile, batch)
+    packed = c.pack_constant(b, tile, batch, c.depth_axes())
     if packed is None and m < MIN_ROWS_TO_PACK:
         return None
     blocking = choose_blocking(b.cpu, tile, m, n, k)
@@ -102,17 +102,18 @@ class _Gemm:
             buffer = self.packed
             if buffer is None:
                 buffer = b.scratch(panel_size, "float32", "panel")
-            with b.walk(first, count) as (item, left, cursor):
+            with b.walk(first, count) as (item, take):
                 which, item = b.unravel(item, [batches, row_tiles * panels])
                 block = b.index(quotient(item, most * panels) * most, "block")
                 height = b.index(least(row_tiles - block, most), "height")
                 panel, start = b.unravel(b.index(item - block * panels), [panels, height])
-                run = b.index(least(height - start, left), "run")
-                b.assign(cursor, 0, cursor[as_expr(0)] + run)
+                run = take(height - start)
                 env, column = point_at(b, self.batch, which), panel * tile.columns
                 offset: Index = 0
                 if self.packed is None:
-                    c.pack_panel(b, tile, env, column, Place(buffer, 0, tile.columns))
+                    c.pack_panel(
+                        b, tile, env, column, Place(buffer, 0, tile.columns), c.depth_axes()
+                    )
                 else:
                     offset = b.index((which * panels + panel) * panel_size, "panel")
                 self._run(
@@ -138,16 +139,18 @@ class _Gemm:
             part = Place(panel.buffer, panel.offset + done * steps * tile.columns, tile.columns)
             with b.loop(count, name="tile") as i:
                 row = b.index((first + i) * tile.rows, "row")
-                held = rows_in_tile(b, tile, row, total)
+                held = rows_in_tile(b, tile.rows, row, total)
                 kept = i * tile.rows * tile.columns if chunks > 1 else 0
                 left = Left(
                     b.memories[c.nest.values[c.left].tensor].buffer,
                     lambda r: c.left_offset(b, self._row(env, row + r)) + done * stride,
                     [(length, stride), *inner],
                 )
-                ahead = self._next_chunk(part, length * steps, i)
+                ahead = self._next_chunk(part, length * steps, i, count)
                 result = Place(sums, kept, tile.columns)
                 resume = turn > 0 if chunks > 1 else False
+                with b.when(turn >= chunks - 1), b.loop(held, name="r") as r:
+                    c.prefetch_row(b, self._row(env, row + r), column, tile)
                 multiply(b, tile, Product(left, part, result, resume, ahead), held, total)
                 with b.when(turn >= chunks - 1), b.loop(held, name="r") as r:
                     at = self._row(env, row + r)
@@ -156,11 +159,18 @@ class _Gemm:
     def _row(self, env: Env, row: Index) -> Env:
         return {**env, **point_at(self.b, self.rows, row)}
 
-    def _next_chunk(self, part: Place, steps: Index, turn: Index) -> list[Stream]:
+    def _next_chunk(self, part: Place, steps: Index, turn: Index, tiles: Index) -> list[Stream]:
         """Weights come from memory, so each tile fetches its share of the chunk after this one."""
+        b, columns = self.b, self.blocking.tile.columns
         if self.packed is None:
             return []
-        tile = self.blocking.tile
-        share = -(-tile.columns // self.blocking.tiles)
-        end = part.offset + steps * tile.columns
-        return [Stream(self.packed, self.b.index(end + turn * steps * share, "ahead"), share)]
+        is_small = int(self.packed.ty.shape[0]) * FLOAT <= b.cpu.l2_bytes // 4
+        if is_small and self.blocking.tiles == 1:
+            return []  # there is no arithmetic to hide the requests behind
+        share: Index = -(-columns // self.blocking.tiles)
+        lines = estimate(ceil_div(share, LINE))
+        if not is_static(product(self.rows.values())):
+            lines = 2  # there may be few tiles
+            share = b.index(least(ceil_div(columns, tiles), lines * LINE), "share")
+        start = part.offset + steps * columns + turn * steps * share
+        return [Stream(self.packed, b.index(start, "ahead"), share, lines)]

@@ -9,8 +9,10 @@ from tvm import tirx
 from tvmx.cpu.attention import emit_attention
 from tvmx.cpu.builder import Builder, Repacked
 from tvmx.cpu.contraction import Contraction, as_contraction
+from tvmx.cpu.evaluate import lanes_for
 from tvmx.cpu.gemm import emit_gemm
 from tvmx.cpu.generic import emit_nest, emit_rows, row_axes
+from tvmx.cpu.winograd import as_window, emit_winograd, plan_for
 from tvmx.kernel.inline import plan_nests
 from tvmx.kernel.nest import Nest
 from tvmx.kernel.report import with_report
@@ -18,7 +20,20 @@ from tvmx.kernel.stages import NotStagedError, StagedKernel, read_stages
 from tvmx.target import Cpu
 
 _DTYPES = frozenset(
-    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()
+    [
+        "bool",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "uint8",
+        "uint16",
+        "uint32",
+        "uint64",
+        "float16",
+        "float32",
+        "float64",
+    ]
 )
 
 
@@ -76,6 +91,8 @@ def _emit(b: Builder, nests: Sequence[Nest]) -> tuple[list[str], str]:
         if shared := row_axes(b, nests):
             emit_rows(b, nests, shared)
             return [], "row by row"
+    if len(products) == 1 and (detail := _try_winograd(b, nests, *products.values())):
+        return [detail], ""
     templates = []
     for nest in nests:
         if nest.output.tensor.param is None:
@@ -85,6 +102,21 @@ def _emit(b: Builder, nests: Sequence[Nest]) -> tuple[list[str], str]:
         else:
             emit_nest(b, nest, {}, nest.work())
     return templates, "nest by nest"
+
+
+def _try_winograd(b: Builder, nests: Sequence[Nest], c: Contraction) -> str | None:
+    """The template takes a kernel that is one convolution, and perhaps its padding."""
+    window = as_window(c)
+    if window is None or (plan := plan_for(b, window)) is None or nests[-1] is not c.nest:
+        return None
+    if len(nests) == 1:
+        return emit_winograd(b, window, plan, None)
+    padding, image = nests[0], window.image.tensor
+    is_padding = padding.output.tensor is image and image.param is None and not padding.reduction
+    reads = sum(load.tensor is image for load in c.nest.loads())
+    if len(nests) == 2 and is_padding and reads == 1 and lanes_for(b, padding).count > 1:
+        return emit_winograd(b, window, plan, padding)
+    return None
 
 
 def _has_weights(b: Builder, c: Contraction) -> bool:

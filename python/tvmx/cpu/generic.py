@@ -2,14 +2,23 @@
 
 from collections.abc import Sequence
 
-from tvm import ir
-
 from tvmx.cpu.builder import Builder, Memory
 from tvmx.cpu.maps import emit_map
 from tvmx.cpu.reductions import emit_reduction
-from tvmx.kernel.index import Env, Index, estimate, is_static, product, row_major
+from tvmx.cpu.tile import LINE
+from tvmx.kernel.index import (
+    Env,
+    ceil_div,
+    estimate,
+    is_static,
+    product,
+    row_major,
+    same,
+    same_shape,
+)
 from tvmx.kernel.nest import Nest
 from tvmx.kernel.sharing import SharedAxis, extent_of, shared_axes
+from tvmx.kernel.stages import Tensor
 
 
 def emit_nest(b: Builder, nest: Nest, env: Env, work: int = 0) -> None:
@@ -35,21 +44,51 @@ def row_axes(b: Builder, nests: Sequence[Nest]) -> list[SharedAxis]:
 def emit_rows(b: Builder, nests: Sequence[Nest], shared: Sequence[SharedAxis]) -> None:
     extents = [extent_of(axis) for axis in shared]
     with b.share(product(extents), sum(nest.work() for nest in nests)) as (first, count):
-        for nest in nests:
-            if nest.output.tensor.param is None:
-                b.memories[nest.output.tensor] = slice_memory(b, nest, {a[nest]: 1 for a in shared})
+        allocate_slices(b, nests, shared)
         with b.loop(count, first, "row") as row:
             coords = b.unravel(row, extents)
             for nest in nests:
                 emit_nest(b, nest, {axis[nest]: i for axis, i in zip(shared, coords, strict=True)})
 
 
-def slice_memory(b: Builder, nest: Nest, kept: dict[ir.Var, int]) -> Memory:
-    """Scratch for a slice of a nest's output, with `kept` positions along some axes."""
-    tensor = nest.output.tensor
-    shape: list[Index] = [
-        kept.get(coord, extent)
-        for coord, extent in zip(nest.output.coords, tensor.shape, strict=True)
-    ]
-    strides = [0 if is_static(n, 1) else s for n, s in zip(shape, row_major(shape), strict=True)]
-    return Memory(b.scratch(product(shape), tensor.dtype, "slice"), strides)
+def allocate_slices(
+    b: Builder,
+    nests: Sequence[Nest],
+    single: Sequence[SharedAxis],
+    block: SharedAxis | None = None,
+    height: int = 1,
+) -> None:
+    """Give each intermediate scratch for one position of some axes, and `height` of another."""
+    for position, nest in enumerate(nests):
+        tensor = nest.output.tensor
+        if tensor.param is not None:
+            continue
+        if (source := _overwritable(nest, nests[position + 1 :])) is not None:
+            b.memories[tensor] = b.memories[source]
+            continue
+        kept = {axis[nest]: 1 for axis in single} | ({block[nest]: height} if block else {})
+        shape = [kept.get(i, n) for i, n in zip(nest.output.coords, tensor.shape, strict=True)]
+        if block and nest.axes[-1] not in kept:
+            # Each row starts a cache line.
+            last = max(dim for dim, extent in enumerate(shape) if not is_static(extent, 1))
+            shape[last] = ceil_div(shape[last], LINE) * LINE
+        strides = [
+            0 if is_static(n, 1) else s for n, s in zip(shape, row_major(shape), strict=True)
+        ]
+        b.memories[tensor] = Memory(b.scratch(product(shape), tensor.dtype, "slice"), strides)
+
+
+def _overwritable(nest: Nest, later: Sequence[Nest]) -> Tensor | None:
+    """An intermediate that a map is the last to read, and only where it writes."""
+    output, loads = nest.output, list(nest.loads())
+    needed = {load.tensor for other in later for load in other.loads()}
+    for load in loads if nest.reduction is None else ():
+        source = load.tensor
+        alike = source.dtype == output.tensor.dtype and same_shape(
+            source.shape, output.tensor.shape
+        )
+        free = source.param is None and source not in needed
+        alone = sum(other.tensor is source for other in loads) == 1
+        if alike and free and alone and all(map(same, load.coords, output.coords)):
+            return source
+    return None

@@ -27,17 +27,16 @@ ITEMS_PER_THREAD = 16
 
 
 def merge_axes(
-    b: Builder, nest: Nest, axes: Sequence[ir.Var], accesses: Sequence[Access] | None = None
+    b: Builder, nest: Nest, axes: Sequence[ir.Var], value: ir.Var | None = None
 ) -> Loops:
-    """Merge neighbouring axes that every access walks as one.
+    """Merge neighbouring axes that every access of a nest, or of one of its values, walks as one.
 
     The inner axis of a pair takes over both extents, and the outer one is then held at 0.
     """
-    named = set()
-    if accesses is None:
-        accesses = [nest.output, *nest.loads()]
-        expressions = (d for d in nest.values.values() if not isinstance(d, Access))
-        named = {var for d in expressions for part in parts(d) for var in variables(part)}
+    accesses = [nest.output, *nest.loads()] if value is None else list(nest.loads(value))
+    names = nest.values if value is None else nest.reached(value)
+    expressions = (d for d in map(nest.values.get, names) if not isinstance(d, Access))
+    named = {var for d in expressions for part in parts(d) for var in variables(part)}
     strides = [offset_of(b, nest, access).strides for access in accesses]
 
     def walks_as_one(outer: ir.Var, inner: ir.Var, extent: Index) -> bool:

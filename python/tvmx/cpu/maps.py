@@ -10,7 +10,7 @@ from tvmx.cpu.builder import Builder
 from tvmx.cpu.evaluate import Point, lanes_for, offset_of
 from tvmx.cpu.loops import chunk_size, for_items, is_ragged, merge_axes, origin
 from tvmx.cpu.vectors import SCALAR, Lanes, for_vectors
-from tvmx.kernel.index import Env, Index, as_expr, ceil_div, estimate, is_static, least, product
+from tvmx.kernel.index import Env, Index, ceil_div, estimate, is_static, least, product
 from tvmx.kernel.nest import Nest
 from tvmx.kernel.stages import dtype_of
 
@@ -34,8 +34,9 @@ def emit_map(b: Builder, nest: Nest, env: Env, work: int) -> None:
         return
     *outer, inner = loops
     lanes = output_lanes(b, nest, inner, loops[inner])
+    spans = (Span(axis, 0, loops[axis]) for axis in outer)
     across = next(
-        (axis for axis in outer if is_transposed(b, nest, nest.value, axis, inner, lanes)), None
+        (s.axis for s in spans if is_transposed(b, nest, nest.value, s, inner, lanes)), None
     )
     others = product(loops[axis] for axis in outer)
     steps = {inner: chunk_size(b, others, loops[inner], lanes.count, work)}
@@ -73,11 +74,11 @@ def gathers(b: Builder, nest: Nest, expr: ir.Expr, axis: ir.Var) -> int:
 
 
 def is_transposed(
-    b: Builder, nest: Nest, value: ir.Expr, rows: ir.Var, columns: ir.Var, lanes: Lanes
+    b: Builder, nest: Nest, value: ir.Expr, rows: Span, columns: ir.Var, lanes: Lanes
 ) -> bool:
     """Whether a block of values is better read along its rows' axis and then transposed."""
-    worthwhile = 1 < lanes.count <= 2 * estimate(nest.extents[rows])
-    return worthwhile and gathers(b, nest, value, rows) < gathers(b, nest, value, columns)
+    worthwhile = 1 < lanes.count <= 2 * estimate(rows.count)
+    return worthwhile and gathers(b, nest, value, rows.axis) < gathers(b, nest, value, columns)
 
 
 def read_block(
@@ -96,7 +97,7 @@ def read_block(
         moved = {rows.axis: rows.first + row, columns.axis: columns.first + column}
         return Point(b, nest, {**env, **moved}, axis, used)
 
-    if not is_transposed(b, nest, value, rows.axis, columns.axis, lanes):
+    if not is_transposed(b, nest, value, rows, columns.axis, lanes):
         with b.loop(rows.count) as row:
 
             def copy(column: Index, used: Lanes) -> None:

@@ -25,7 +25,6 @@ def fusion_patterns() -> list[FusionPattern]:
     ]
     groups = {
         "attention": [*(_op("permute_dims", core) for core in attentions), *attentions],
-        "norm": _norms(),
         "transposed_matmul": [_op("matmul", wildcard(), _op("permute_dims", wildcard()))],
     }
     return [
@@ -71,21 +70,6 @@ def _attention(queries: DFPattern, keys: DFPattern, values: DFPattern) -> DFPatt
     weights = _op("nn.softmax", scores)
     guarded = _op("where", _op("isnan", weights), wildcard(), weights)
     return _op("matmul", guarded | weights, values)
-
-
-def _norms() -> list[DFPattern]:
-    """Layer norm and RMS norm as exporters spell them out."""
-    x = wildcard()
-    patterns = []
-    for centered in (_op("subtract", x, _op("mean", x)), wildcard()):
-        square = _op("multiply", centered, centered) | _op("square", centered)
-        spread = _op("add", _op("mean", square), wildcard())
-        root = _op("sqrt", spread)
-        inverse = _op("rsqrt", spread) | _op("divide", dpl.is_const(), root)
-        normal = _op("divide", centered, root) | _op("multiply", centered, inverse)
-        scaled = _op("multiply", normal, wildcard())
-        patterns += [_op("add", scaled, wildcard()), scaled, normal]
-    return patterns
 
 
 def _has_known_float_shapes(context: PatternCheckContext) -> bool:

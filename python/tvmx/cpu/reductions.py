@@ -9,10 +9,10 @@ from tvm import ir, tirx
 
 from tvmx.cpu import vectors
 from tvmx.cpu.builder import Builder, Memory
-from tvmx.cpu.evaluate import Point, conjuncts, lanes_for, offset_of
+from tvmx.cpu.evaluate import Point, conjuncts, lanes_for
 from tvmx.cpu.loops import Loops, chunk_size, for_items, is_ragged, merge_axes, origin
 from tvmx.cpu.maps import emit_map, gathers, output_lanes
-from tvmx.cpu.vectors import SCALAR, Lanes, fold_lanes, for_vectors
+from tvmx.cpu.vectors import Lanes, fold_lanes, for_vectors
 from tvmx.kernel.index import (
     Env,
     Index,
@@ -24,7 +24,7 @@ from tvmx.kernel.index import (
     quotient,
     row_major,
 )
-from tvmx.kernel.nest import Access, Nest, Reduction, copy_nest, parts
+from tvmx.kernel.nest import Nest, Reduction, copy_nest
 from tvmx.kernel.stages import dtype_of, is_call, subexpressions
 
 # Independent running values, enough to cover the latency of an add.
@@ -84,7 +84,7 @@ def _reduce_along(
         def step(start: Index, used: Lanes, chain: int = 0) -> None:
             term = Point(b, at.nest, env | {axis: start}, axis, used).value(reduction.term)
             before = running[as_expr(chain)]
-            after = combine(before, used.spread(term))
+            after = combine(used.spread(term), before)
             masked = after if used.mask is None else tirx.Select(used.mask, after, before)
             b.assign(running, chain, masked)
 
@@ -198,7 +198,7 @@ class _Across:
                 term = replace(point, env={**point.env, **tap}, known=dict(facts))
                 value = lanes.spread(term.value(reduction.term))
                 b.assign(
-                    running, i, vectors.combine(b, reduction.combiner, running[as_expr(i)], value)
+                    running, i, vectors.combine(b, reduction.combiner, value, running[as_expr(i)])
                 )
 
         rolled = dict(self.taps)
@@ -252,10 +252,14 @@ def _move_small_operands(b: Builder, nest: Nest, reduction: Reduction, axis: ir.
         strides = [moved[order.index(d)] for d in range(len(order))]
         if tensor in b.constants:
             size = estimate(product(tensor.shape))
-            buffer = b.repack(tensor, size, lambda array, order=order: array.transpose(order))
+            buffer = b.repack(tensor, size, functools.partial(_pack_transposed, order))
         else:
             copy = copy_nest(tensor, order)
             b.allocate(copy.output.tensor)
             emit_map(b, copy, {}, work=0)
             buffer = b.memories[copy.output.tensor].buffer
         b.memories[tensor] = Memory(buffer, strides)
+
+
+def _pack_transposed(order: list[int], array: np.ndarray, into: np.ndarray) -> None:
+    into[:] = array.transpose(order).ravel()

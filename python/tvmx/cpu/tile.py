@@ -8,9 +8,10 @@ from tvm import ir, tirx
 from tvmx.cpu import vectors
 from tvmx.cpu.builder import Builder
 from tvmx.cpu.vectors import Lanes
-from tvmx.kernel.index import Index, as_expr, ceil_div, dot, is_static, least, row_major
+from tvmx.kernel.index import Index, as_expr, ceil_div, dot, least, row_major
 from tvmx.target import Cpu
 
+FLOAT = 4  # bytes
 LINE = 16  # floats in a cache line
 MAX_VECTORS = 8
 MAX_ROWS = 14
@@ -18,7 +19,6 @@ MAX_ROWS = 14
 MAX_SCATTERED_ROWS = 8
 # A symbolic number of rows ends in tiles of this height.
 TAIL_ROWS = 2
-MAX_UNROLLED_DEPTH = 4
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,8 @@ class Stream:
 
     buffer: ir.Var
     offset: Index
-    step: int
+    step: Index
+    lines: int  # enough to cover a step
 
 
 @dataclass(frozen=True)
@@ -124,11 +125,11 @@ def multiply(b: Builder, tile: Tile, product: Product, rows: Index, total: Index
         _multiply_rows(b, tile, product, sources, first)
 
 
-def rows_in_tile(b: Builder, tile: Tile, first: Index, total: Index) -> Index:
-    """How many rows the tile that starts at row `first` has."""
-    if isinstance(total, int) and (total <= tile.rows or total % tile.rows == 0):
-        return min(total, tile.rows)
-    return b.index(least(total - first, tile.rows), "rows")
+def rows_in_tile(b: Builder, height: int, first: Index, total: Index) -> Index:
+    """How many rows the tile of this height that starts at row `first` has."""
+    if isinstance(total, int) and (total <= height or total % height == 0):
+        return min(total, height)
+    return b.index(least(total - first, height), "rows")
 
 
 def _multiply_rows(
@@ -151,8 +152,8 @@ def _multiply_rows(
     with b.grid(extents) as coords:
         step, along = dot(coords, row_major(extents)), dot(coords, strides)
         for stream in product.streams:
-            for line in range(0, stream.step, LINE):
-                b.prefetch(stream.buffer, stream.offset + step * stream.step + line)
+            for line in range(stream.lines):
+                b.prefetch(stream.buffer, stream.offset + step * stream.step + line * LINE)
         row_start = panel.offset + step * panel.stride
         right = [
             b.let(vectors.load(panel.buffer, row_start + v * tile.lanes, lanes), "b")

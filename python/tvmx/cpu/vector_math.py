@@ -14,6 +14,7 @@ from tvmx.kernel.stages import dtype_of
 
 LN2_HIGH, LN2_LOW = 0.693359375, -2.12194440e-4  # the first is exact when scaled by an exponent
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+SCALE = "llvm.x86.avx512.mask.scalef.ps.512"
 
 EXP = (1.0, 0.999999705, 0.499991461, 0.166676401, 0.0418983915, 0.0082902296)
 LOG = (
@@ -31,6 +32,7 @@ class _Code:
 
     def __init__(self, b: Builder, lanes: Lanes) -> None:
         self.let, self.lanes = b.let, lanes
+        self.has_scale = b.cpu.isa.name == "avx512" and lanes.count == b.cpu.lanes()
 
     def real(self, value: float) -> ir.Expr:
         return self.lanes.spread(tirx.const(value, "float32"))
@@ -57,18 +59,22 @@ class _Code:
 
 
 def _exp(c: _Code, x: ir.Expr) -> ir.Expr:
-    # Below the range the result is 0. Computing it as 1 there avoids slow subnormal products.
     vanishes = c.let(x < c.real(-104.0))
-    x = c.let(tirx.Select(vanishes, c.real(0), x))
     x = c.let(tirx.Select(x > c.real(89.0), c.real(89.0), x))
+    # x = n * log(2) + rest
     shifted = c.let(x * c.real(math.log2(math.e)) + c.real(ROUNDER))
     n = c.let(shifted - c.real(ROUNDER))
     rest = c.let(n * c.real(-LN2_LOW) + (n * c.real(-LN2_HIGH) + x))
-    # 2**n in two factors, so that the ends of the range overflow and underflow as they should.
-    whole = c.let(c.bits(shifted) << c.integer(23))
-    half = c.let((c.bits(shifted) >> c.integer(1)) << c.integer(23))
-    one = c.integer(127 << 23)
-    scaled = c.polynomial(rest, EXP) * c.from_bits(half + one) * c.from_bits(whole - half + one)
+    value = c.polynomial(rest, EXP)
+    if c.has_scale:
+        every_lane, as_set = tirx.const(-1, "int16"), tirx.const(4, "int32")  # the rounding mode
+        scaled = tirx.call_llvm_pure_intrin(x.ty, SCALE, value, n, value, every_lane, as_set)
+    else:
+        # 2**n in two factors, so that the ends of the range overflow and underflow as they should.
+        whole = c.let(c.bits(shifted) << c.integer(23))
+        half = c.let((c.bits(shifted) >> c.integer(1)) << c.integer(23))
+        one = c.integer(127 << 23)
+        scaled = value * c.from_bits(half + one) * c.from_bits(whole - half + one)
     return tirx.Select(vanishes, c.real(0), scaled)
 
 

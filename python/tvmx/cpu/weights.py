@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import tvm
 import tvm_ffi
 from tvm import IRModule, ir, relax
 
 from tvmx.cpu.builder import Repacked
-from tvmx.transform.rewriter import array_of, as_constant, is_constant, op_name, with_args
+from tvmx.transform.rewriter import array_of, is_constant, op_name, tensor_dtype, with_args
 
 
 def constant_params(mod: IRModule) -> dict[ir.GlobalVar, tuple[int, ...]]:
@@ -43,7 +44,9 @@ def pack_weights(mod: IRModule, layouts: Mapping[ir.GlobalVar, Mapping[int, Repa
     def pack(constant: ir.Expr, layout: Repacked) -> ir.Expr:
         key = (constant.value, id(layout))
         if key not in packed:
-            packed[key] = as_constant(np.ravel(layout.pack(array_of(constant))))
+            tensor = tvm.runtime.empty([int(layout.param.ty.shape[0])], tensor_dtype(constant))
+            layout.pack(array_of(constant), np.from_dlpack(tensor))
+            packed[key] = relax.const(tensor)
         return packed[key]
 
     def repack(call: ir.Call) -> Any:

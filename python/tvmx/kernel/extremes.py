@@ -1,5 +1,7 @@
 """Max and min that keep NaN. TVM's own give their second operand when either one is NaN."""
 
+import math
+
 import tvm_ffi
 from tvm import ir, tirx
 
@@ -20,7 +22,11 @@ def keeping_nan(combiner: type, first: ir.Expr, second: ir.Expr) -> ir.Expr:
         first, second = second, first  # only the first needs a test, and LLVM drops a number's
     wins = (tirx.GT if combiner is tirx.Max else tirx.LT)(first, second)
     is_nan = tirx.call_intrin(wins.ty, "tirx.isnan", first)
-    return tirx.Select(is_nan, first, tirx.Select(wins, first, second))
+    nan = tirx.const(math.nan, dtype_of(first).split("x")[0])
+    if (lanes := first.ty.dtype.lanes) > 1:
+        nan = tirx.Broadcast(nan, lanes)
+    # With `first` in place of the constant, LLVM merges the selects and loses its max instruction.
+    return tirx.Select(is_nan, nan, tirx.Select(wins, first, second))
 
 
 def with_nan_kept(func: tirx.PrimFunc) -> tirx.PrimFunc:

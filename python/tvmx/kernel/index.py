@@ -38,6 +38,10 @@ def same(a: Index, b: Index) -> bool:
     return bool(sym.Analyzer().can_prove_equal(as_expr(a), as_expr(b)))
 
 
+def same_shape(first: Sequence[Index], second: Sequence[Index]) -> bool:
+    return len(first) == len(second) and all(map(same, first, second))
+
+
 def product(values: Iterable[Index]) -> Index:
     return as_index(math.prod(values))
 

@@ -19,6 +19,8 @@ from tvmx.kernel.index import (
 )
 from tvmx.kernel.stages import Tensor
 
+CALL_COST = 8  # of a function such as exp, in additions
+
 
 @dataclass(frozen=True, eq=False)
 class Access:
@@ -73,8 +75,14 @@ class Nest:
 
     def work(self) -> int:
         """Roughly how many scalar operations the nest does."""
-        inner = len(self.reached(self.reduction.term)) if self.reduction else 0
-        return estimate(self.size()) * inner + estimate(self.size(self.axes)) * len(self.values)
+        inner = self.reached(self.reduction.term) if self.reduction else {}
+
+        def cost(names: Iterable[ir.Var]) -> int:
+            values = (self.values[name] for name in names if name in self.values)
+            return sum(CALL_COST if isinstance(value, ir.Call) else 1 for value in values)
+
+        outer = cost(name for name in self.values if name not in inner)
+        return estimate(self.size()) * cost(inner) + estimate(self.size(self.axes)) * outer
 
     def reached(self, expr: Index) -> dict[ir.Var, None]:
         """The axes and names that an expression depends on, through the names' definitions."""

@@ -19,7 +19,7 @@ from tvmx.transform.rewriter import (
 # A folded result may have this many elements even if its operands are smaller.
 SMALL = 4096
 
-_DTYPES = frozenset("bool int8 uint8 int32 int64 float16 float32 float64".split())
+_DTYPES = frozenset(["bool", "int8", "uint8", "int32", "int64", "float16", "float32", "float64"])
 _EXACT: dict[str, Callable[..., np.ndarray]] = {
     "relax.add": np.add,
     "relax.multiply": np.multiply,

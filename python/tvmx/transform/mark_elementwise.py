@@ -1,13 +1,24 @@
 """Tells FuseOps which kernels are elementwise, where TVM's own analysis cannot see it."""
 
+from enum import IntEnum
+
 from tvm import IRModule, ir, tirx
 from tvm.ir.transform import Pass, PassContext
 
 from tvmx.kernel.index import is_static, same
 from tvmx.kernel.stages import NotStagedError, Stage, Tensor, read_stages, subexpressions
 
-_PATTERN = "op_pattern"
-_ELEMENTWISE, _BROADCAST, _INJECTIVE = range(3)
+PATTERN = "op_pattern"
+
+
+class FusionKind(IntEnum):
+    """The values of a kernel's PATTERN, by which FuseOps groups kernels."""
+
+    ELEMENTWISE = 0
+    BROADCAST = 1
+    INJECTIVE = 2
+    REDUCTION = 3
+    TAKES_EPILOGUE = 4
 
 
 def MarkElementwise() -> Pass:
@@ -17,8 +28,11 @@ def MarkElementwise() -> Pass:
     """
 
     def mark(func: tirx.PrimFunc, _mod: IRModule, _ctx: PassContext) -> tirx.PrimFunc:
-        mistaken = func.attrs.get(_PATTERN) in (_BROADCAST, _INJECTIVE) and _is_elementwise(func)
-        return func.with_attr(_PATTERN, _ELEMENTWISE) if mistaken else func
+        mistaken = func.attrs.get(PATTERN) in (
+            FusionKind.BROADCAST,
+            FusionKind.INJECTIVE,
+        ) and _is_elementwise(func)
+        return func.with_attr(PATTERN, int(FusionKind.ELEMENTWISE)) if mistaken else func
 
     return tirx.transform.prim_func_pass(mark, opt_level=0, name="tvmx.MarkElementwise")
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tvm import ir
 
-from tvmx.kernel.index import Index, estimate, is_static, product, same
+from tvmx.kernel.index import Index, estimate, is_static, product, same, same_shape
 from tvmx.transform.rewriter import Graph, op_name, shape_of
 
 
@@ -16,10 +16,6 @@ def permutation(call: ir.Call) -> list[int]:
 
 def inverse(axes: Sequence[int]) -> list[int]:
     return sorted(range(len(axes)), key=axes.__getitem__)
-
-
-def same_shape(first: Sequence[Index], second: Sequence[Index]) -> bool:
-    return len(first) == len(second) and all(map(same, first, second))
 
 
 def moves_no_data(shape: Sequence[Index], axes: Sequence[int]) -> bool:

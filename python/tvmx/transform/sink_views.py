@@ -5,8 +5,8 @@ There they meet and cancel, and the operators that they leave behind fuse with t
 
 from tvm import ir, relax, tirx
 
-from tvmx.kernel.index import Index, is_static, product, same
-from tvmx.transform.merge_views import inverse, moves_no_data, permutation, same_shape
+from tvmx.kernel.index import Index, is_static, product, same, same_shape
+from tvmx.transform.merge_views import inverse, moves_no_data, permutation
 from tvmx.transform.rewriter import Graph, is_constant, op_name, shape_of, with_args
 
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "cpp/analysis/scopes.h"
 #include "cpp/fusion/flatten_branches.h"
@@ -28,16 +30,24 @@ using ir::Var;
 // From the first length on, a region ends where that costs no fusion. At the second, anywhere.
 constexpr int kLongRegion = 512;
 constexpr int kLongestRegion = 1024;
+// The time to compile a kernel grows much faster than its number of ops.
+constexpr size_t kLargestGroup = 32;
 
 class Regions {
  public:
   Regions(const Module& module, const Function& function) : module_(module) {
-    for (const Binding& binding : analysis::AllBindings(function)) {
-      for (const Var& use : analysis::UsesOf(binding)) ++readers_[use];
+    const std::vector<Binding> bindings = analysis::AllBindings(function);
+    for (const Binding& binding : bindings) {
+      const bool starts_group = StartsGroup(KernelCall::Match(binding.value()));
+      for (const Var& use : analysis::UsesOf(binding)) {
+        ++readers_[use];
+        if (starts_group) ends_group_.insert(use);
+      }
       if (binding.value().Is<TupleGetItem>() || !binding.var().ty().Is<ir::TensorType>()) {
         unfused_.insert(binding.var());
       }
     }
+    for (const Binding& binding : bindings) LimitGroup(binding);
   }
 
   const NodeSet& unfused() const { return unfused_; }
@@ -65,6 +75,21 @@ class Regions {
   }
 
  private:
+  // Ends a group at the binding where it could become too large.
+  void LimitGroup(const Binding& binding) {
+    if (ends_group_.contains(binding.var())) return;
+    NodeSet group = {binding.var()};
+    for (const Var& use : analysis::UsesOf(binding)) {
+      const auto found = upstream_.find(use);
+      if (found != upstream_.end()) group.insert(found->second.begin(), found->second.end());
+    }
+    if (group.size() >= kLargestGroup) {
+      unfused_.insert(binding.var());
+    } else {
+      upstream_.emplace(binding.var(), std::move(group));
+    }
+  }
+
   bool OverwritesShared(const KernelCall& call) const {
     return std::ranges::any_of(call.inplace, [&](int64_t arg) {
       if (arg == KernelCall::kNewTensor) return false;
@@ -84,6 +109,9 @@ class Regions {
   const Module& module_;
   NodeMap<int> readers_;
   NodeSet unfused_;
+  NodeSet ends_group_;
+  // For each variable, those that could be fused into the kernel that computes it.
+  NodeMap<NodeSet> upstream_;
 };
 
 const bool kRegistered = ir::RegisterPass("FuseOps", FuseOps);

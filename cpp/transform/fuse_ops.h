@@ -10,6 +10,7 @@ namespace tvmx::transform {
 //  - at a `match_cast`, whose symbols and checks it does not see as dependencies;
 //  - around an in-place call whose operand has another reader;
 //  - after some hundred bindings, since its time is quadratic and its recursion unbounded.
+// A group ends after a few dozen ops, so that its kernel compiles quickly.
 // Tuples and their items stay out of groups, where it mishandles them.
 // The arms of an `if`, which it cannot enter, are fused too.
 ir::Module FuseOps(const ir::Module& module);

@@ -1,5 +1,6 @@
 #include "cpp/transform/keep_side_effects.h"
 
+#include <optional>
 #include <vector>
 
 #include "cpp/analysis/scopes.h"
@@ -38,6 +39,29 @@ Call WithoutPurity(const Call& call) {
   return call.with_op(args.at(0)).with_args({args.begin() + 1, args.end()}).with_attrs(nullptr);
 }
 
+// TVM replaces each use of a variable of the empty type, so no use can keep such a call.
+bool ReturnsNothing(const Binding& binding) {
+  const auto call = binding.value().As<Call>();
+  const auto ty = binding.var().ty().As<ir::TupleType>();
+  return call && !call->op().Is<ir::Op>() && ty && ty->fields().empty() &&
+         !analysis::HasEffect(binding);
+}
+
+Call ThroughTheVm(const Call& call) {
+  std::vector<Expr> args = call.args();
+  args.insert(args.begin(), call.op());
+  const Expr invoke = ir::ExternFunc::Make("vm.builtin.invoke_closure");
+  return Call::Make(call.ty(), ir::Op::Get("relax.call_builtin_with_ctx"),
+                    {invoke, ir::Tuple::Make(args)})
+      .with_ty_args({call.ty()});
+}
+
+std::optional<Call> AsImpureCall(const Binding& binding) {
+  if (IsPackedCall(binding)) return WithoutPurity(Call(binding.value()));
+  if (ReturnsNothing(binding)) return ThroughTheVm(Call(binding.value()));
+  return std::nullopt;
+}
+
 Binding ImpureUse(const Var& var) {
   const Call identity = Call::Make(AnyType::Make(), ir::ExternFunc::Make("vm.builtin.copy"), {var});
   return Binding::Make(Var::Make("keep", identity.ty()), identity);
@@ -45,15 +69,15 @@ Binding ImpureUse(const Var& var) {
 
 Function KeepIn(const Function& function) {
   const NodeSet live = analysis::LiveVars(function, [](const Binding& binding) {
-    return analysis::HasEffect(binding) || IsPackedCall(binding);
+    return analysis::HasEffect(binding) || AsImpureCall(binding);
   });
   bool changed = false;
   const Function result = analysis::RewriteScopes(function, [&](const SeqExpr& scope) {
     analysis::BlockList blocks;
     for (const BindingBlock& block : scope.blocks()) {
       for (const Binding& binding : block.bindings()) {
-        if (IsPackedCall(binding)) {
-          blocks.Add(binding.with_value(WithoutPurity(Call(binding.value()))),
+        if (const auto impure = AsImpureCall(binding)) {
+          blocks.Add(binding.with_value(*impure),
                      /*is_dataflow=*/false);
           changed = true;
           continue;

@@ -5,7 +5,8 @@
 
 namespace tvmx::transform {
 
-// Gives each public function its own name as its symbol, and makes Relax functions public.
+// Gives each public function its own name as its symbol. Relax functions become public, and so do
+// kernels that are called by name.
 //
 // TVM does both at the end of a build. Until then, two kernels with the symbol "main" make the
 // module ill-formed, and dead code elimination drops a private function that the VM could call.

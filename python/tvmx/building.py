@@ -49,8 +49,10 @@ def build(
     if exec_mode not in ("bytecode", "compiled"):
         raise ValueError(f"exec_mode must be 'bytecode' or 'compiled', not {exec_mode!r}")
     lowered = get_pipeline(target)(mod)
-    # A system library finds only its own functions, and the check is a module apart.
-    return run_step("codegen", link, lowered if system_lib else CheckCpu(target)(lowered))
+    # The check is a module apart, which neither a system library nor compiled VM code can find.
+    if not system_lib and exec_mode == "bytecode":
+        lowered = CheckCpu(target)(lowered)
+    return run_step("codegen", link, lowered)
 
 
 def get_pipeline(target: TargetLike = None) -> Pass:

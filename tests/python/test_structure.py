@@ -1,5 +1,7 @@
 """Programs whose structure, not their ops, defeats TVM's own pipelines."""
 
+import functools
+
 import numpy as np
 import pytest
 import tvm
@@ -211,6 +213,14 @@ def test_kernel_between_ops(name, expected):
     assert_allclose(evaluate(lambda x: op.cumsum(call(name, x)), X), np.cumsum(expected), atol=1e-6)
 
 
+@pytest.mark.parametrize("exec_mode", ["bytecode", "compiled"])
+def test_private_kernel_that_is_called_by_name(exec_mode):
+    mod = module_of(lambda x: relax.call_dps_packed("blockless", [x], x.ty), type_of(X))
+    mod["blockless"] = Kernels["blockless"]
+    build = functools.partial(tvmx.build, exec_mode=exec_mode)
+    assert_array_equal(compiled(mod, build)(X), X[::-1])
+
+
 def test_scheduled_kernel_is_left_alone():
     mod = module_of(lambda x: op.exp(call("scheduled", op.abs(x))), type_of(X))
     assert [kernel.origin for kernel in kernels(mod) if "scheduled" in kernel.name] == ["user"]
@@ -279,6 +289,35 @@ def test_packed_calls_run_in_order_even_if_unused():
 
     compiled(Module)(X)
     assert seen == [X[0], -X[0], X[0] ** 2]
+
+
+def test_callback_that_returns_nothing_runs():
+    @I.ir_module
+    class Module:
+        @R.function
+        def main(x: VECTOR, callback: R.Callable((VECTOR,), R.Tuple())):
+            callback(R.negative(x))
+            return x
+
+    seen = []
+    main = relax.VirtualMachine(tvmx.build(Module, "llvm"), tvm.cpu())["main"]
+    main(tvm.runtime.tensor(X), seen.append)
+    assert_array_equal(seen[0].numpy(), -X)
+
+
+def test_branch_that_yields_a_scalar():
+    @I.ir_module
+    class Module:
+        @R.function
+        def main(flag: R.Tensor((), "bool")):
+            if flag:
+                number = R.prim_value(5)
+            else:
+                number = R.prim_value(10)
+            return number
+
+    main = relax.VirtualMachine(tvmx.build(Module, "llvm"), tvm.cpu())["main"]
+    assert [main(tvm.runtime.tensor(np.array(flag))) for flag in (True, False)] == [5, 10]
 
 
 def test_broadcast_constant_is_not_expanded():

@@ -151,9 +151,11 @@ def _lower(builder: BlockBuilder, call: Call) -> Expr:
         return stock_lowering(builder, call)
     if "None" in dtypes:
         raise TypeError("the dtype of a tensor is unknown; state it with R.match_cast")
-    if not dtypes <= DTYPES:
+    # Unpacking float4 is serial, and TVM can convert it on a GPU.
+    foreign = dtypes - DTYPES | (dtypes & {"float4_e2m1fn"} if on_gpu() else set())
+    if foreign:
         if call.op.get_attr("FLegalize") is None:
-            raise TypeError(f"there is no lowering for {', '.join(sorted(dtypes - DTYPES))}")
+            raise TypeError(f"there is no lowering for {', '.join(sorted(foreign))}")
         return stock_lowering(builder, call)
     if knows_result_shape(call) and all(is_empty(ty.shape) for ty in result_types(call)):
         return empty_result(builder, call)

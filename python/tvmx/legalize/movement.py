@@ -154,7 +154,7 @@ def _choose(i: Expr, starts: Index, values: Index) -> Expr:
 
 @lowering("split")
 def split(builder: BlockBuilder, call: Call) -> Expr:
-    """One slice for each piece, so that each fuses with what reads it."""
+    """One kernel for each piece, so that each fuses with what reads it."""
     x = call.args[0]
     if not isinstance(call.ty, relax.TupleType):
         return x
@@ -165,11 +165,13 @@ def split(builder: BlockBuilder, call: Call) -> Expr:
     else:
         starts = [index(max(int(cut), 0)) for cut in [0, *cuts]]
 
-    def piece(ty: relax.TensorType, start: Expr) -> Expr:
-        end = start + ty.shape[axis]
-        return builder.emit(relax.op.strided_slice(x, [axis], [start], [end], assume_inbound=True))
+    def compute(op: Op, data: te.Tensor, start: Expr) -> te.Tensor:
+        return te.compute(
+            op.shape, lambda *at: data(*replaced(at, axis, start + at[axis])), "piece"
+        )
 
-    return relax.Tuple(list(map(piece, call.ty.fields, starts)))
+    pieces = (call_kernel(builder, call, compute, x, at, field=n) for n, at in enumerate(starts))
+    return relax.Tuple([builder.emit(piece) for piece in pieces])
 
 
 @lowering("strided_slice")

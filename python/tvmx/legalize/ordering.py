@@ -12,7 +12,6 @@ from tvmx.legalize.stages import (
     Index,
     Rows,
     fold,
-    is_empty,
     loops,
     replaced,
     statement_stage,
@@ -65,8 +64,6 @@ def median(op: Op, x: te.Tensor) -> list[te.Tensor]:
     def element(*at: Expr) -> Expr:
         return x(*rows.element(at[:-1], unflatten_index(at[-1], rows.extents)))
 
-    if is_empty(rows.extents):
-        raise ValueError("an empty axis has no median")
     flat = te.compute([*rows.shape, rows.length], element, name="rows")
     order = _order(flat, len(rows.shape), descending=False)
 

@@ -3,7 +3,8 @@
 A kernel that trusted two symbols to be equal would read out of bounds when they are not.
 """
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from tvm import tirx
@@ -13,13 +14,14 @@ from tvmx.legalize.elementwise import BROADCASTING
 from tvmx.legalize.layouts import Layout
 from tvmx.legalize.linear_algebra import einsum_labels
 from tvmx.legalize.scatter import values_broadcast
-from tvmx.legalize.stages import broadcast_shape, product, same, static
+from tvmx.legalize.stages import Rows, broadcast_shape, product, same, static
 
 
 class Operands(Protocol):
     """The operands of one call, with tuples flattened."""
 
     attrs: Any
+    operands: list[Expr]
     shapes: list[list[Expr]]  # of tensors, or the values of shapes; a scalar's is empty
 
     def require(self, condition: Expr, complaint: str) -> None:
@@ -35,6 +37,9 @@ class Operands(Protocol):
 Rule = Callable[[Operands], None]
 
 REQUIREMENTS: dict[str, Rule] = {}
+
+# The ops whose result has a negative extent if their input is too small.
+SHRINKING = re.compile(r"nn\.(conv|max_pool|avg_pool|pad)|split")
 
 
 def _rule(*names: str) -> Callable[[Rule], Rule]:
@@ -66,13 +71,20 @@ def _alike(x: Operands) -> None:
         _match_all(x, operand, x.shapes[0])
 
 
-@_rule("concat", "slice_scatter")
+@_rule("concat")
 def _alike_across_axis(x: Operands) -> None:
     joined = (x.attrs.axis or 0) % len(x.shapes[0])
     for operand, shape in enumerate(x.shapes):
         for axis in range(len(shape)):
             if axis != joined:
                 x.match(operand, axis, x.shapes[0][axis])
+
+
+@_rule("slice_scatter")
+def _slice_scatter(x: Operands) -> None:
+    _alike_across_axis(x)
+    start, end, step = x.operands[2:]
+    x.match(1, x.attrs.axis % len(x.shapes[1]), tirx.ceildiv(end - start, step))
 
 
 @_rule("reshape")
@@ -193,6 +205,52 @@ def _along_axis(x: Operands) -> None:
             x.require(used <= available, f"the indices are longer than the data on axis {axis}")
     if len(x.shapes) > 2:
         _match_all(x, 2, indices)
+
+
+def _not_empty(x: Operands, extents: Iterable[Expr]) -> None:
+    for extent in extents:
+        x.require(extent > 0, "it cannot read from an empty axis")
+
+
+@_rule("take")
+def _take(x: Operands) -> None:
+    if x.attrs.mode in ("clip", "wrap"):
+        has_something = x.shapes[0][x.attrs.axis or 0] > 0
+        x.require(tirx.any(has_something, product(x.shapes[1]) == 0), "the axis is empty")
+
+
+@_rule("nn.pad")
+def _pad(x: Operands) -> None:
+    widths = list(x.attrs.pad_width)
+    if x.attrs.pad_mode != "constant":
+        _not_empty(x, (n for a, n in enumerate(x.shapes[0]) if max(widths[2 * a : 2 * a + 2]) > 0))
+
+
+@_rule("image.resize2d", "image.resize3d")
+def _resize(x: Operands) -> None:
+    layout = Layout(x.attrs.layout)
+    _not_empty(x, (layout.extents(x.shapes[0])[axis] for axis in layout.spatial))
+
+
+@_rule("median")
+def _median(x: Operands) -> None:
+    _not_empty(x, Rows(x.shapes[0], x.attrs.axis).extents)
+
+
+@_rule("topk")
+def _topk(x: Operands) -> None:
+    extent = x.shapes[0][x.attrs.axis]
+    x.require(extent >= x.attrs.k, f"an axis of length {extent} has no top {x.attrs.k}")
+
+
+@_rule("image.grid_sample")
+def _grid_sample(x: Operands) -> None:
+    x.match(1, 0, Layout(x.attrs.layout).extents(x.shapes[0])["N"])
+
+
+@_rule("multinomial_from_uniform")
+def _multinomial(x: Operands) -> None:
+    x.match(2, 0, x.shapes[1][0])
 
 
 @_rule("gather_nd")

@@ -12,10 +12,10 @@ from tvm.ir.transform import Pass, PassContext, module_pass
 from tvm.relax.expr_functor import PyExprMutator, mutator
 
 from tvmx.errors import blaming_op, plain_numbers
-from tvmx.legalize.ranges import with_right_shape
-from tvmx.legalize.requirements import REQUIREMENTS
+from tvmx.legalize.mistyped import with_right_type
+from tvmx.legalize.requirements import REQUIREMENTS, SHRINKING
 from tvmx.legalize.scalars import index
-from tvmx.legalize.stages import same, static
+from tvmx.legalize.stages import may_be_negative, same, static
 from tvmx.legalize.table import (
     flat_operands,
     has_lowering,
@@ -23,6 +23,7 @@ from tvmx.legalize.table import (
     is_tensor,
     known_shape,
     knows_result_shape,
+    result_types,
     short_name,
     with_flat_operands,
     with_literal_tuples,
@@ -95,14 +96,15 @@ class _Resolver(PyExprMutator):
         if not isinstance(call.op, Op) or not has_lowering(call.op) or ".inspect." in call.op.name:
             return call
         with blaming_op(call):
-            literal = with_literal_tuples(self.builder_, call)
-            old = flat_operands(literal)
-            site = _Site(self, literal, [self._spell(operand) for operand in old])
+            call = with_literal_tuples(self.builder_, call)
+            site = _Site(self, call, [self._spell(operand) for operand in flat_operands(call)])
             if call.op.name in REQUIREMENTS and None not in site.shapes:
                 REQUIREMENTS[call.op.name](site)
-            if literal is not call or not all(map(Expr.same_as, old, site.operands)):
-                call = self.builder_.normalize(with_flat_operands(literal, site.operands))
-            return with_right_shape(call)
+            call = site.fitted_call()
+            if SHRINKING.search(call.op.name) and knows_result_shape(call):
+                for extent in filter(may_be_negative, result_types(call)[0].shape):
+                    site.require(extent >= 0, "the input is too small")
+            return with_right_type(call)
 
     def _spell(self, operand: Expr) -> Expr:
         """Return an operand in a form that shows its extents."""
@@ -175,6 +177,7 @@ class _Site:
         self._resolver = resolver
         self._builder = resolver.builder_
         self._call = call
+        self._matched: dict[int, dict[int, Expr]] = {}
         self.attrs = call.attrs
         self.operands = operands
         self.shapes: list[Any] = [known_shape(operand) for operand in operands]
@@ -188,11 +191,20 @@ class _Site:
             return
         complaint = f"axis {axis} of operand {operand} is {shape[axis]} long, not {extent}"
         self.require(tirx.EQ(shape[axis], extent), complaint)
-        if not knows_result_shape(self._call):
-            shape[axis] = extent
-            ty = self.operands[operand].ty
-            fitting = relax.TensorType(shape, ty.dtype, ty.vdevice)
-            self.operands[operand] = self._builder.match_cast(self.operands[operand], fitting)
+        self._matched.setdefault(operand, {})[axis] = extent
+
+    def fitted_call(self) -> Call:
+        """Return the call on the new operands, cast to the matched extents if inference needs it."""
+        call = self._call
+        if not all(map(Expr.same_as, flat_operands(call), self.operands)):
+            call = self._builder.normalize(with_flat_operands(call, self.operands))
+        if knows_result_shape(call) or not self._matched:
+            return call
+        for n, extents in self._matched.items():
+            shape = [extents.get(axis, old) for axis, old in enumerate(self.shapes[n])]
+            ty = relax.TensorType(shape, self.operands[n].ty.dtype, self.operands[n].ty.vdevice)
+            self.operands[n] = self._builder.match_cast(self.operands[n], ty)
+        return self._builder.normalize(with_flat_operands(call, self.operands))
 
     def broadcast(self, operands: Sequence[int], skip: int = 0) -> None:
         wanted = {n: list(self.shapes[n]) for n in operands}

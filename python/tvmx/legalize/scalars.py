@@ -12,16 +12,17 @@ FLOAT8_DTYPES = tuple(
     f"float8_{form}"
     for form in ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 )
-# Any other dtype (vectors, or less than a byte) keeps TVM's lowerings.
-DTYPES = frozenset({"bool", "float32", "float64", *HALF_DTYPES, *INTEGER_DTYPES, *FLOAT8_DTYPES})
+MINIFLOAT_DTYPES = (*FLOAT8_DTYPES, "float4_e2m1fn")
+# Any other dtype (a vector, or one that TVM's runtime cannot copy) keeps TVM's lowerings.
+DTYPES = frozenset({"bool", "float32", "float64", *HALF_DTYPES, *INTEGER_DTYPES, *MINIFLOAT_DTYPES})
 
 
 def is_float(dtype: object) -> bool:
     return "float" in str(dtype)
 
 
-def is_float8(dtype: object) -> bool:
-    return str(dtype) in FLOAT8_DTYPES
+def is_minifloat(dtype: object) -> bool:
+    return str(dtype) in MINIFLOAT_DTYPES
 
 
 def is_signed(dtype: object) -> bool:

@@ -28,6 +28,16 @@ def same(a: Expr | int, b: Expr | int) -> bool:
     return bool(sym.Analyzer().can_prove_equal(index(0) + a, index(0) + b))
 
 
+def may_be_negative(extent: Expr) -> bool:
+    """Whether it is not certain that an extent is at least 0 when its symbols are."""
+    if static(extent) is not None:
+        return int(extent) < 0
+    analyzer = sym.Analyzer()
+    for symbol in tirx.analysis.undefined_vars(extent):
+        analyzer.update(symbol, sym.ConstIntBound(0, sym.ConstIntBound.POS_INF))
+    return not analyzer.can_prove(extent >= 0)
+
+
 def is_empty(shape: Iterable[Expr]) -> bool:
     return any(static(extent) == 0 for extent in shape)
 

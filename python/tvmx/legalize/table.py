@@ -9,8 +9,8 @@ from tvm.ir import Call, Expr
 from tvm.relax import BlockBuilder
 from tvm.target import Target
 
-from tvmx.legalize import float8
-from tvmx.legalize.scalars import cast, is_float8
+from tvmx.legalize import minifloats
+from tvmx.legalize.scalars import cast, is_minifloat
 
 Lowering = Callable[[BlockBuilder, Call], Expr]
 Compute = Callable[..., te.Tensor | Sequence[te.Tensor]]
@@ -61,22 +61,23 @@ def call_kernel(
     compute: Compute,
     *args: Any,
     fusable: bool = True,
+    field: int | None = None,
 ) -> Expr:
-    """Return a `call_tir` of `compute(op, *args)` that stands for `call`.
+    """Return a `call_tir` of `compute(op, *args)` that stands for `call`, or for one field of it.
 
     A single result is cast to the call's dtype, so `compute` may return a wider one. It never
-    sees float8: such tensors reach it, and leave it, as float32.
+    sees a minifloat: such tensors reach it, and leave it, as float32.
     """
-    results = result_types(call)
+    results = result_types(call) if field is None else [call.ty.fields[field]]
     name, dtypes = short_name(call), [str(result.dtype) for result in results]
 
     def stages(shape: list[Expr], *inputs: Any) -> list[te.Tensor]:
-        op = Op(name, call.attrs, shape, "float32" if is_float8(dtypes[0]) else dtypes[0])
+        op = Op(name, call.attrs, shape, "float32" if is_minifloat(dtypes[0]) else dtypes[0])
         out = compute(op, *map(_readable, inputs))
         return list(map(_stored, [out] if isinstance(out, te.Tensor) else out, dtypes))
 
     # TVM rewrites a float8 buffer inside a fused kernel to another type, and loses its NaNs.
-    fusable = fusable and not any(map(is_float8, element_dtypes(call)))
+    fusable = fusable and not any(map(is_minifloat, element_dtypes(call)))
     return builder.call_te(
         stages,
         results[0].shape,
@@ -89,16 +90,17 @@ def call_kernel(
 def _readable(x: Any) -> Any:
     if isinstance(x, list):
         return list(map(_readable, x))
-    if isinstance(x, te.Tensor) and is_float8(x.dtype):
-        return te.compute(x.shape, lambda *i: float8.decode(x(*i)), name="decode")
+    if isinstance(x, te.Tensor) and is_minifloat(x.dtype):
+        return minifloats.decoded(x)
     return x
 
 
 def _stored(x: te.Tensor, dtype: str) -> te.Tensor:
     if x.dtype == dtype:
         return x
-    convert = float8.encode if is_float8(dtype) else cast
-    return te.compute(x.shape, lambda *i: convert(x(*i), dtype), name="narrow")
+    if is_minifloat(dtype):
+        return minifloats.encoded(x, dtype)
+    return te.compute(x.shape, lambda *i: cast(x(*i), dtype), name="narrow")
 
 
 def operands(call: Call) -> list[Any]:

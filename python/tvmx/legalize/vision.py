@@ -1,21 +1,29 @@
-"""Sampling and detection ops. TVM's lowerings are kept, and given the one form that they take."""
+"""Sampling and detection ops. Most keep TVM's lowerings, and get the one form that those take."""
 
 from collections.abc import Callable
 
-from tvm import relax
+from tvm import relax, te, tirx
 from tvm.ir import Call, Expr, make_node
 from tvm.relax import BlockBuilder
 
-from tvmx.legalize.scalars import HALF_DTYPES, is_float, is_float8
-from tvmx.legalize.table import Lowering, is_tensor, lowering, result_types, stock_lowering
+from tvmx.legalize.indices import checked_indices
+from tvmx.legalize.scalars import HALF_DTYPES, is_float, is_minifloat, wide, wide_dtype
+from tvmx.legalize.table import (
+    Lowering,
+    Op,
+    is_tensor,
+    kernel,
+    lowering,
+    result_types,
+    stock_lowering,
+)
 
 
 def _is_narrow(dtype: object) -> bool:
-    return str(dtype) in HALF_DTYPES or is_float8(dtype)
+    return str(dtype) in HALF_DTYPES or is_minifloat(dtype)
 
 
 @lowering(
-    "image.affine_grid",
     "vision.all_class_non_max_suppression",
     "vision.get_valid_counts",
     "vision.multibox_transform_loc",
@@ -26,9 +34,26 @@ def in_float32(builder: BlockBuilder, call: Call) -> Expr:
     return _with_float32_for(_is_narrow, builder, call, stock_lowering)
 
 
+@kernel("image.affine_grid")
+def affine_grid(op: Op, matrices: te.Tensor, _: object) -> te.Tensor:
+    dtype = wide_dtype(op.dtype)
+
+    def coordinate(i: Expr, extent: Expr) -> Expr:
+        """From -1 to 1 along an axis."""
+        span = tirx.max(extent - 1, 1) if op.attrs.align_corners else extent
+        return (2 * i + 1 - extent).astype(dtype) / span.astype(dtype)
+
+    def value(n: Expr, row: Expr, *at: Expr) -> Expr:
+        point = [*map(coordinate, at[::-1], op.shape[::-1]), tirx.const(1, dtype)]
+        first, *rest = (wide(matrices(n, row, k)) * x for k, x in enumerate(point))
+        return sum(rest, first)
+
+    return te.compute(op.shape, value, name=op.name)
+
+
 @lowering("layout_transform")
 def layout_transform(builder: BlockBuilder, call: Call) -> Expr:
-    return _with_float32_for(is_float8, builder, call, stock_lowering)
+    return _with_float32_for(is_minifloat, builder, call, stock_lowering)
 
 
 @lowering("image.grid_sample", "vision.roi_align", "vision.roi_pool")
@@ -43,13 +68,24 @@ def _channels_first(builder: BlockBuilder, call: Call) -> Expr:
     layout = str(call.attrs.layout)
     plain = "NCDHW" if "D" in layout else "NCHW"
     if layout == plain:
-        return stock_lowering(builder, call)
+        return stock_lowering(builder, _with_checked_regions(builder, call))
     data = builder.emit(relax.op.permute_dims(call.args[0], [layout.index(a) for a in plain]))
     kind = call.attrs.__tvm_ffi_type_info__
     fields = {field.name: getattr(call.attrs, field.name) for field in kind.fields}
     attrs = make_node(kind.type_key, **fields | {"layout": plain})
     result = builder.emit(Call(call.op, [data, *call.args[1:]], attrs))
     return relax.op.permute_dims(result, [plain.index(a) for a in layout])
+
+
+def _with_checked_regions(builder: BlockBuilder, call: Call) -> Call:
+    """A region's first number is the index of its image."""
+    if not call.op.name.startswith("relax.vision.roi"):
+        return call
+    images, regions = call.args
+    pieces = builder.emit(relax.op.split(regions, [1], axis=1))
+    chosen = checked_indices(builder, call, builder.emit(pieces[0]), [images.ty.shape[0]])
+    checked = relax.op.concat([relax.op.astype(chosen, regions.ty.dtype), pieces[1]], axis=1)
+    return builder.normalize(Call(call.op, [images, builder.emit(checked)], call.attrs))
 
 
 def _with_float32_for(

@@ -62,8 +62,10 @@ TEST_CASE_FIXTURE(Fixture, "the arms of nested branches are fused") {
   CHECK(branches[1].true_branch().body() == x);
 }
 
-TEST_CASE_FIXTURE(Fixture, "a long chain is fused region by region") {
-  CHECK(Fuse({x}, Chain(scope, x, 3000)).bindings().size() < 30);
+TEST_CASE_FIXTURE(Fixture, "a long chain becomes groups of a few dozen") {
+  const size_t groups = Fuse({x}, Chain(scope, x, 3000)).bindings().size();
+  CHECK(groups > 3000 / 40);
+  CHECK(groups < 3000 / 24);
 }
 
 }  // namespace

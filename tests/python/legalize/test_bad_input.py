@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tvm import relax
 from tvm.relax import op
 
-from executing import compiled, floats, module_of, symbolic, type_of
+from executing import compiled, evaluate, floats, module_of, symbolic, type_of
 
 DATA = floats(5, 3)
 ONES = relax.const(np.ones((2, 3), "float32"))
@@ -81,6 +81,29 @@ def test_symbols_that_must_agree(body, oracle, complaint):
     with pytest.raises(RuntimeError, match=complaint):
         function(DATA[:2], DATA)
     assert_allclose(function(DATA, DATA), oracle(DATA, DATA), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("body", "rows", "complaint"),
+    [
+        (lambda x: op.topk(x, 3, 0)[0], 2, "has no top 3"),
+        (lambda x: op.nn.pad(x, [1, 1, 0, 0], "reflect"), 0, "empty axis"),
+        (lambda x: op.median(x, 0)[0], 0, "empty axis"),
+        (lambda x: op.take(x, relax.const([7], "int64"), 0, "wrap"), 0, "axis is empty"),
+        (lambda x: op.nn.max_pool1d(op.expand_dims(x, 0), 4, layout="NWC"), 1, "too small"),
+    ],
+)
+def test_axis_too_short(body, rows, complaint):
+    function = compiled(module_of(body, symbolic("n", 3)))
+    with pytest.raises(RuntimeError, match=complaint):
+        function(DATA[:rows])
+    assert np.isin(function(DATA), DATA).all()
+
+
+def test_region_of_an_image_that_is_not_there():
+    image, region = floats(2, 1, 4, 4), np.array([[2, 0, 0, 3, 3]], "float32")
+    with pytest.raises(IndexError, match="roi_align"):
+        evaluate(lambda x, r: op.vision.roi_align(x, r, (2, 2), 1.0), image, region)
 
 
 def test_symbols_broadcast_when_one_is_1():

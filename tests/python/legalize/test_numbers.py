@@ -134,6 +134,11 @@ def test_integer_division_never_traps(dtype):
     assert not by_zero.any()
 
 
+def test_a_bool_times_a_number_is_a_number():
+    x = floats(9)
+    assert_array_equal(evaluate(op.multiply, x > 0, x), (x > 0) * x)
+
+
 def test_integer_power_wraps():
     base, exponent = np.array([[3, -2, 7, 0, -1, 5], [4, 5, 70, 0, -3, -1]], "int64")
     assert_array_equal(evaluate(op.power, base, exponent), [*base[:4] ** exponent[:4], -1, 0])
@@ -155,6 +160,12 @@ def test_float8_casts_equal_those_of_ml_dtypes(dtype):
     )
     assert_array_equal(decoded, codes.astype("float32"))
     assert_array_equal(encoded.astype("float32"), wide.astype(dtype).astype("float32"))
+
+
+def test_float4_can_be_read():
+    codes = np.arange(21, dtype="uint8").reshape(3, 7) % 16
+    x = codes.view(ml_dtypes.float4_e2m1fn)
+    assert_array_equal(evaluate(lambda x: op.astype(x, "float32"), x), x.astype("float32"))
 
 
 def test_a_cast_to_bfloat16_rounds_inside_a_fused_kernel():

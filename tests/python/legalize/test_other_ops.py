@@ -28,6 +28,7 @@ def suppress_per_class(boxes, scores):
 
 KEPT_FROM_TVM = {
     "affine_grid": (lambda x: op.image.affine_grid(x, (3, 4)), floats(1, 2, 3)),
+    "affine_grid_centers": (lambda x: op.image.affine_grid(x, (2, 3, 4), False), floats(2, 3, 4)),
     "grid_sample": (op.image.grid_sample, IMAGE, GRID),
     "roi_align": (lambda x, r: op.vision.roi_align(x, r, (2, 2), 1.0), IMAGE, REGIONS),
     "roi_pool": (lambda x, r: op.vision.roi_pool(x, r, (2, 2), 1.0), IMAGE, REGIONS),

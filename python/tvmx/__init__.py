@@ -11,21 +11,24 @@ from tvmx.compiling import compile
 from tvmx.driver import dump_phases
 from tvmx.errors import CompileError
 from tvmx.explaining import explain
+from tvmx.frontend.imported import ModelError
 from tvmx.installing import install
 from tvmx.kernel.report import KernelReport
 from tvmx.partition import partition
-from tvmx.runtime.model import Model
+from tvmx.runtime.model import Model, load
 
 __all__ = [
     "CompileError",
     "KernelReport",
     "Model",
+    "ModelError",
     "build",
     "compile",
     "dump_phases",
     "explain",
     "get_pipeline",
     "install",
+    "load",
     "partition",
     "transform",
 ]

@@ -1,3 +1,4 @@
-from tvmx.cli.main import app
+from tvmx_cli import app
 
-app(prog_name="tvmx")
+if __name__ == "__main__":
+    app(prog_name="tvmx")

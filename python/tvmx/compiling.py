@@ -1,32 +1,84 @@
 """From a model to a callable."""
 
-from collections.abc import Mapping, Sequence
+import logging
 from typing import Any
 
-import tvm
+from tvm import IRModule
+from tvm.ir.transform import Pass, PassContext, module_pass
+from tvm.runtime import Module
+from tvm.target import Target
 
 from tvmx.building import build
-from tvmx.frontend.sources import import_model
-from tvmx.runtime.model import Model
+from tvmx.cache import Cache, cache_key
+from tvmx.driver import Phase, run_phases, run_step
+from tvmx.frontend.imported import Imported, Shapes
+from tvmx.frontend.sources import importer_for
+from tvmx.manifests import ManifestMaker
+from tvmx.pipeline import phases
+from tvmx.runtime.manifest import Manifest
+from tvmx.runtime.model import Model, checked_threads
 from tvmx.target import TargetLike, resolve_target
+from tvmx.transform import CheckCpu
+
+_log = logging.getLogger(__name__)  # at level INFO, it says each step as it starts
 
 
 def compile(
     model: Any,
     target: TargetLike = "llvm",
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Shapes | None = None,
     threads: int | None = None,
+    *,
+    cache: bool = True,
 ) -> Model:
-    """Compile a path to an ONNX file, an `onnx.ModelProto` or an IRModule.
+    """Compile an ONNX or `.pt2` file, an `onnx.ModelProto`, an ExportedProgram or an IRModule.
 
-    `shapes` fixes the shapes of an ONNX model's inputs, by name. `threads` is how many threads a
-    call uses; the default is TVM_NUM_THREADS, or else every core that the process may use.
+    `shapes` fixes the shapes of inputs, by name. `threads` is how many threads a call uses; the
+    default is TVM_NUM_THREADS, or else every core that the process may use.
     """
-    if threads is not None and threads < 1:
-        raise ValueError(f"threads must be at least 1, not {threads}")
-    imported = import_model(model, shapes)
+    importer, shapes, target = importer_for(model), shapes or {}, _target_for(target, threads)
+    # Instruments are there to see the passes run.
+    use_cache = cache and not PassContext.current().instruments
+    fingerprint = importer.fingerprint(model) if use_cache else None
+    key = fingerprint and cache_key(fingerprint, target, shapes)
+    if key and (saved := Cache().get(key)):
+        _log.info("loading from the cache")
+        return Model(saved, saved.manifest, threads).prepare()
+
+    _log.info("importing")
+    module, manifest = _build(importer.import_model(model, shapes), target)
+    _log.info("generating machine code")
+    # A file that was rewritten meanwhile may not be what the key describes.
+    if key and importer.fingerprint(model) == fingerprint:
+        # Running from the entry spares generating the machine code a second time.
+        module = Cache().put(key, module, manifest) or module
+    return Model(module, manifest, threads).prepare()
+
+
+def compile_imported(imported: Imported, threads: int | None = None) -> Model:
+    """Compile for this machine, with no cache."""
+    return Model(*_build(imported, _target_for("llvm", threads)), threads).prepare()
+
+
+def _target_for(target: TargetLike, threads: int | None) -> Target:
     target = resolve_target(target)
-    if threads is not None and target.kind.name == "llvm":
-        target = tvm.target.Target({**target.export(), "num-cores": threads})
-    device = tvm.device(target.get_target_device_type(), 0)
-    return Model(build(imported.mod, target), imported.inputs, device, threads)
+    if checked_threads(threads) is None or target.kind.name != "llvm":
+        return target
+    return Target({**target.export(), "num-cores": threads})
+
+
+def _build(imported: Imported, target: Target) -> tuple[Module, Manifest]:
+    maker = ManifestMaker()
+
+    def observer(phase: str) -> Pass:
+        def run(mod: IRModule, _: PassContext) -> IRModule:
+            _log.info("compiling, past the phase %r", phase)
+            maker.observe(phase, mod)
+            return mod
+
+        return module_pass(run, opt_level=0, name="tvmx.Observe")
+
+    observed = [Phase(p.name, *p.passes, observer(p.name)) for p in phases(target)]
+    lowered = CheckCpu(target)(run_phases(imported.mod, target, observed))
+    executable = run_step("codegen", lambda mod: build(mod, target, relax_pipeline=None), lowered)
+    return executable.mod, maker.manifest(imported, target)

@@ -1,71 +1,96 @@
-"""Times a model under tvmx and under stock TVM, and compares their results."""
+"""`tvmx bench`"""
 
+import logging
 import statistics
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-import tvm
-from tvm import relax
 
-from tvmx.building import build
-from tvmx.frontend.sources import import_model
-from tvmx.runtime.model import Input, Model
+from tvmx.cli.compare import differences
+from tvmx.cli.engines import ENGINES, Call
+from tvmx.cli.execute import DIFFERS, Result
+from tvmx.cli.isolated import isolated
+from tvmx.cli.job import Arrays, Job
+from tvmx.cli.run import running
+from tvmx.errors import describe_error
 
-TOLERANCE = 1e-4  # of an output's largest value
-SECONDS = 1.0  # of timed calls for each compiler
+_log = logging.getLogger(__name__)
+
+_TITLES = {"tvm": "stock TVM", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 
 
-def compare_with_stock(source: Any, dynamic: int, say: Callable[[str], None]) -> bool:
-    """Report both compilers' times, and return whether their results agree."""
-    imported = import_model(source)
-    arrays = [made_up(spec, dynamic) for spec in imported.inputs]
-    results, times = [], []
-    for name, compiler in (("tvmx", build), ("stock TVM", relax.build)):
+@dataclass(frozen=True)
+class _Measurement:
+    outputs: list[np.ndarray]
+    seconds: float  # the median of a call
+    load_seconds: float
+
+
+def main(job: Job, against: str | None, seconds: float, tolerance: float | None) -> Result:
+    rivals = _rivals(against, job.format)
+    start = time.perf_counter()
+    model = job.compiled()
+    load_seconds = time.perf_counter() - start
+    inputs = job.arrays(model.inputs)
+    arrays = list(inputs.values())
+    _log.info("timing tvmx")
+    with running():
+        ours = _measure(lambda: model(*arrays), seconds, load_seconds)
+    lines = [_line("tvmx", ours)]
+    rows = [{"engine": "tvmx", "seconds": ours.seconds, "load_seconds": ours.load_seconds}]
+    verdicts, all_agree = [], True
+    for name in rivals:
+        _log.info("timing %s", _TITLES[name])
+        # Engines that shared a process would take cores from each other, as idle threads spin.
+        theirs = isolated(_measure_engine, name, job, inputs, seconds)
+        found = differences(ours.outputs, theirs.outputs, tolerance)
+        error, agree = max(d.error for d in found), all(d.is_within for d in found)
+        all_agree &= agree
+        lines.append(_line(_TITLES[name], theirs))
+        verdicts.append(
+            f"tvmx is {theirs.seconds / ours.seconds:.2f} times as fast as {_TITLES[name]}. "
+            f"The results {'agree' if agree else 'DIFFER'}: error {error:.1e}."
+        )
+        times = {"seconds": theirs.seconds, "load_seconds": theirs.load_seconds}
+        rows.append({"engine": name, **times, "error": error, "agrees": agree})
+    return Result("\n".join(lines + verdicts), {"engines": rows}, 0 if all_agree else DIFFERS)
+
+
+def _rivals(against: str | None, kind: str) -> list[str]:
+    if against == "none" or (against is None and kind == "saved"):
+        return []
+    names = [name.strip() for name in (against or "tvm").split(",")]
+    for name in names:
+        if name not in _TITLES:
+            raise ValueError(f"--against takes {', '.join(_TITLES)} or none, not {name!r}")
+        if kind not in ENGINES[name][1]:
+            raise ValueError(f"{_TITLES[name]} cannot run this model: give an ONNX file")
+    return names
+
+
+def _measure_engine(name: str, job: Job, inputs: Arrays, seconds: float) -> _Measurement:
+    try:
         start = time.perf_counter()
-        model = Model(compiler(imported.mod, "llvm"), imported.inputs, tvm.cpu(), threads=None)
-        compiling = time.perf_counter() - start
-        results.append(model(*arrays))
-        times.append(median_seconds(lambda model=model: model(*arrays), SECONDS))  # type: ignore[misc]
-        say(f"{name:<10}{times[-1] * 1e3:10.3f} ms a call, compiled in {compiling:.1f} s")
-    error = relative_error(*results)
-    verdict = "agree" if error <= TOLERANCE else "DIFFER"
-    say(
-        f"tvmx is {times[1] / times[0]:.1f} times as fast. The results {verdict}: error {error:.1e}."
-    )
-    return error <= TOLERANCE
+        call = ENGINES[name][0](job, inputs)
+        return _measure(call, seconds, time.perf_counter() - start)
+    except Exception as error:  # each engine has error types of its own
+        raise ValueError(f"{_TITLES[name]} failed: {describe_error(error)}") from error
 
 
-def made_up(spec: Input, dynamic: int) -> np.ndarray:
-    """A plausible input. Integers are ones, which are valid as masks and mostly as indices."""
-    shape = [n if isinstance(n, int) else dynamic if d else 1 for d, n in enumerate(spec.shape)]
-    if "float" in spec.dtype:
-        return np.asarray(np.random.default_rng(0).standard_normal(shape), spec.dtype)
-    return np.ones(shape, spec.dtype)
-
-
-def median_seconds(call: Callable[[], Any], budget: float) -> float:
-    """The median time of as many calls as fit the budget, and at least one."""
-    times: list[float] = []
-    deadline = time.perf_counter() + budget
-    while not times or time.perf_counter() < deadline:
-        start = time.perf_counter()
+def _measure(call: Call, budget: float, load_seconds: float) -> _Measurement:
+    """Time as many calls as fit the budget. The first warms up, unless it takes all of that."""
+    start = time.perf_counter()
+    outputs = [np.array(output) for output in call()]
+    first, times = time.perf_counter() - start, []
+    while (now := time.perf_counter()) < start + budget:
         call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+        times.append(time.perf_counter() - now)
+    return _Measurement(outputs, statistics.median(times or [first]), load_seconds)
 
 
-def relative_error(results: Sequence[np.ndarray], references: Sequence[np.ndarray]) -> float:
-    """The largest difference in any output, as a share of its largest finite reference value."""
-    worst = 0.0
-    for result, reference in zip(results, references, strict=True):
-        got, want = result.astype("float64"), reference.astype("float64")
-        finite = np.isfinite(want)
-        if got.shape != want.shape or not np.array_equal(
-            got[~finite], want[~finite], equal_nan=True
-        ):
-            return np.inf
-        difference = np.nan_to_num(np.abs(got[finite] - want[finite]), nan=np.inf).max(initial=0)
-        worst = max(worst, difference / (np.abs(want[finite]).max(initial=0) or 1.0))
-    return worst
+def _line(title: str, measured: _Measurement) -> str:
+    return (
+        f"{title:<13}{measured.seconds * 1e3:10.3f} ms a call, "
+        f"ready in {measured.load_seconds:.1f} s"
+    )

@@ -1,44 +1,70 @@
-"""Turns whatever `compile` is given into a Relax module with named inputs."""
+"""Picks the importer for whatever `compile` is given."""
 
 import importlib
 import importlib.util
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from os import PathLike
-from typing import Any
+import os
+from pathlib import Path
+from typing import Any, Literal, Protocol, cast
 
-from tvm import IRModule, relax, tirx
+from tvm import IRModule
 
-from tvmx.runtime.model import Input
+from tvmx.frontend.imported import Imported, ModelError, Shapes
+from tvmx.runtime.saved import looks_saved
+
+Format = Literal["relax", "onnx", "torch", "saved"]
+
+_IMPORTERS = {
+    "relax": "tvmx.frontend.modules",
+    "onnx": "tvmx.frontend.onnx",
+    "torch": "tvmx.frontend.torch",
+}
 
 
-@dataclass(frozen=True)
-class Imported:
-    mod: IRModule
-    inputs: list[Input]
+class Importer(Protocol):
+    def fingerprint(self, source: Any) -> bytes | None:
+        """Digest all that the import depends on, or return None if that cannot be done."""
+
+    def import_model(self, source: Any, shapes: Shapes) -> Imported: ...
 
 
-def import_model(source: Any, shapes: Mapping[str, Sequence[int]] | None = None) -> Imported:
-    """Read a path to an ONNX file, an `onnx.ModelProto` or an IRModule."""
+def format_of(source: Any) -> Format:
+    """Tell a model's format. That of a file comes from its content, not its name."""
     if isinstance(source, IRModule):
-        if shapes:
-            raise ValueError("shapes applies to ONNX; fix an IRModule's with BindSymbolicVars")
-        mod, names = source, [str(param.name) for param in source["main"].params]
-    elif isinstance(source, str | PathLike) or type(source).__name__ == "ModelProto":
-        if importlib.util.find_spec("onnx") is None:
-            raise ModuleNotFoundError("reading ONNX needs the extra [onnx]: pip install onnx")
-        reader = importlib.import_module("tvmx.frontend.onnx_models")
-        mod, names = reader.import_onnx(source, shapes or {})
-    else:
-        kind = type(source).__name__
-        raise TypeError(f"expected a path, an onnx.ModelProto or an IRModule, not {kind}")
-    params = mod["main"].params
-    return Imported(mod, [_describe(name, p.ty) for name, p in zip(names, params, strict=True)])
+        return "relax"
+    if isinstance(source, str | os.PathLike):
+        return _file_format(Path(source))
+    kind = type(source).__name__
+    if kind == "ModelProto":
+        return "onnx"
+    if kind == "ExportedProgram":
+        return "torch"
+    advice = ". Pass it through torch.export.export first" if hasattr(source, "forward") else ""
+    raise TypeError(
+        f"expected a path, a ModelProto, an ExportedProgram or an IRModule, not {kind}{advice}"
+    )
 
 
-def _describe(name: str, ty: Any) -> Input:
-    if not isinstance(ty, relax.TensorType) or ty.dtype is None or ty.ndim < 0:
-        raise ValueError(f"input {name!r} must be a tensor of known dtype and rank, not {ty}")
-    extents = ty.shape.values if isinstance(ty.shape, relax.ShapeExpr) else ["?"] * ty.ndim
-    shape = tuple(int(n) if isinstance(n, tirx.IntImm) else str(n) for n in extents)
-    return Input(name, shape, str(ty.dtype.dtype))
+def importer_for(source: Any) -> Importer:
+    kind = format_of(source)
+    if kind == "saved":
+        raise ModelError(f"{source} is compiled already: open it with tvmx.load, or tvmx run")
+    if kind != "relax" and importlib.util.find_spec(kind) is None:
+        raise ModuleNotFoundError(f"this model needs the extra [{kind}]: pip install {kind}")
+    return cast(Importer, importlib.import_module(_IMPORTERS[kind]))
+
+
+def import_model(source: Any, shapes: Shapes | None = None) -> Imported:
+    """Return a model as Relax, with its weights as constants."""
+    return importer_for(source).import_model(source, shapes or {})
+
+
+def _file_format(path: Path) -> Format:
+    with path.open("rb") as file:
+        start = file.read(64)
+    if not start:
+        raise ModelError(f"{path} is empty")
+    if start.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{path} is a Git LFS pointer, not the model: run `git lfs pull`")
+    if looks_saved(start):
+        return "saved"
+    return "torch" if start.startswith(b"PK\x03\x04") else "onnx"

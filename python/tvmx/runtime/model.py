@@ -1,94 +1,169 @@
-"""A compiled model that is called with NumPy arrays."""
+"""A compiled model that is called with arrays."""
 
+import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tvm
-import tvm_ffi
-from tvm.runtime import Device, Executable
+from tvm.runtime import Module, Tensor
 from tvm.runtime.vm import VirtualMachine
 
 from tvmx._native import core
+from tvmx.runtime.arrays import CPU, as_array, as_tensor, flatten, has_dlpack_type
+from tvmx.runtime.files import PathLike
+from tvmx.runtime.machine import obstacle
+from tvmx.runtime.manifest import Manifest
+from tvmx.runtime.profile import Profile, profile_calls
+from tvmx.runtime.saved import SavedModel, write_model
+from tvmx.runtime.signature import TensorSpec, check_inputs, in_order
 
-
-@dataclass(frozen=True)
-class Input:
-    name: str
-    shape: tuple[int | str, ...]  # a dynamic dimension is given by its name
-    dtype: str
-
-    def accepts(self, shape: tuple[int, ...]) -> bool:
-        return len(shape) == len(self.shape) and all(
-            isinstance(wanted, str) or wanted == given
-            for wanted, given in zip(self.shape, shape, strict=True)
-        )
-
-    def __str__(self) -> str:
-        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+# TVM's allocator keeps every block for another of the same size, so new shapes only add to it.
+_SHAPES_BEFORE_RELEASE = 32
 
 
 class Model:
-    """Call it with arrays, by position or by name. It returns a list of NumPy arrays."""
+    """Call it with arrays, by position or by name. It returns a list of NumPy arrays.
 
-    def __init__(
-        self, executable: Executable, inputs: Sequence[Input], device: Device, threads: int | None
-    ) -> None:
-        self.inputs = tuple(inputs)
-        self._dtypes = [np.dtype(spec.dtype) for spec in inputs]
-        self._executable, self._device, self._threads = executable, device, threads
-        self._on_cpu = device == tvm.cpu()
+    `tvmx.compile` and `tvmx.load` make one. Several threads may call it at once.
+    """
+
+    def __init__(self, code: Module | SavedModel, manifest: Manifest, threads: int | None) -> None:
+        self.manifest = manifest
+        self.inputs, self.outputs = manifest.inputs, manifest.outputs
+        self._code, self._threads = code, checked_threads(threads)
+        self._device = tvm.device(manifest.device_type, 0)
         self._local = threading.local()
-        self._main()  # generates the machine code now, not on the first call
+        self._names = tuple(spec.name for spec in self.inputs)
+        self._seen_shapes: set[tuple[Any, ...]] = set()
+        # NumPy arrays of the shapes and dtypes that last passed the checks need no others.
+        self._passed: list[tuple[int, Any, Any]] = [(0, None, None)] if self.inputs else []
+        self._takes_numpy = self._is_numpy(self.inputs)
+        self._gives_numpy = self._is_numpy(self.outputs) and not manifest.shared_outputs
+        self._obstacle = obstacle(manifest.architecture, manifest.cpu_features)
+        if self._obstacle is None and not self._device.exist:
+            self._obstacle = f"it needs the device {self._device}, which was not found"
 
     def __call__(self, /, *args: Any, **named: Any) -> list[np.ndarray]:
-        if named or len(args) != len(self.inputs):
-            args = self._in_order(args, named)
-        tensors = map(self._to_tensor, args, self.inputs, self._dtypes)
+        # A small model takes a microsecond, so the common case stays within this function.
+        if named and not args and tuple(named) == self._names:
+            args = tuple(named.values())
+        elif named or len(args) != len(self._names):
+            args = in_order(self.inputs, args, named)
+        for index, shape, dtype in self._passed:
+            value = args[index]
+            if not (
+                type(value) is np.ndarray
+                and value.shape == shape
+                and value.dtype is dtype
+                and value.flags.carray
+            ):
+                args = self._as_tensors(args)
+                break
+        try:
+            main = self._local.main
+        except AttributeError:
+            main = self._start_thread()
         core.set_threads(self._threads)
-        return [self._to_array(tensor) for tensor in _flatten(self._main()(*tensors))]
+        result = main(*args)
+        if self._gives_numpy and type(result) is Tensor:
+            return [np.from_dlpack(result)]
+        return list(map(as_array, self._own(result)))
 
-    def _main(self) -> Callable[..., Any]:
+    def call_with_tensors(self, /, *args: Any, **named: Any) -> list[Tensor]:
+        """Return TVM's tensors, which stay on the model's device and go anywhere by DLPack."""
+        tensors = self._as_tensors(in_order(self.inputs, args, named))
+        main = getattr(self._local, "main", None) or self._start_thread()
+        core.set_threads(self._threads)
+        return self._own(main(*tensors))
+
+    def profile(self, /, *args: Any, **named: Any) -> Profile:
+        """Call the model for about half a second, and return the time of each kernel."""
+        tensors = self._as_tensors(in_order(self.inputs, args, named))
+        core.set_threads(self._threads)
+        return profile_calls(self._new_vm(), self._device, self.manifest.kernels, tensors, 0.5)
+
+    def save(self, path: PathLike, compiler: str | None = None) -> None:
+        """Write the model as one file, which replaces any other atomically.
+
+        `compiler` is the command of the C compiler that links it, if not the usual one.
+        """
+        if isinstance(self._code, SavedModel):
+            self._code.copy_to(path)
+        else:
+            write_model(self._code, self.manifest, path, compiler)
+
+    def prepare(self) -> "Model":
+        """Load or generate the machine code now, unless it is for another machine."""
+        if self._obstacle is None:
+            self._start_thread()
+        return self
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
+        return f"<tvmx.Model ({inputs}) -> ({outputs})>"
+
+    @functools.cached_property
+    def _module(self) -> Module:
+        if self._obstacle:
+            raise RuntimeError(f"this model cannot run here: {self._obstacle}")
+        if isinstance(self._code, SavedModel):
+            return self._code.load()
+        return tvm.runtime.Executable(self._code).jit()
+
+    def _new_vm(self) -> VirtualMachine:
+        return VirtualMachine(self._module, self._device)
+
+    def _start_thread(self) -> Callable[..., Any]:
         """A VM holds the state of a call, so each thread has its own. They share the weights."""
-        if not hasattr(self._local, "main"):
-            self._local.vm = VirtualMachine(self._executable, self._device)
-            self._local.main = self._local.vm["main"]
+        self._local.vm = self._new_vm()
+        self._local.main = self._local.vm["main"]
         return self._local.main
 
-    def _in_order(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
-        names = [spec.name for spec in self.inputs]
-        rest = names[len(args) :]
-        if len(args) > len(names):
-            problem = f"got {len(args)} inputs"
-        elif extra := [name for name in named if name not in rest]:
-            problem = f"got {'input' if extra[0] in names else 'an unknown input'} {extra[0]!r}"
-            problem += " twice" if extra[0] in names else ""
-        elif missing := [name for name in rest if name not in named]:
-            problem = f"input {missing[0]!r} is missing"
-        else:
-            return (*args, *(named[name] for name in rest))
-        expected = ", ".join(f"{spec.name}: {spec}" for spec in self.inputs)
-        raise TypeError(f"{problem}; the model takes ({expected})")
+    def _own(self, result: Any) -> list[Any]:
+        """Return the outputs, so that writing to one changes no input, weight or other output."""
+        outputs = list(flatten(result))
+        for index in self.manifest.shared_outputs:
+            if isinstance(outputs[index], Tensor):
+                outputs[index] = outputs[index].copyto(outputs[index].device)
+        return outputs
 
-    def _to_tensor(self, value: Any, spec: Input, dtype: np.dtype) -> tvm.runtime.Tensor:
-        array = np.asarray(value, order="C")
-        if array.dtype != dtype or not (array.shape == spec.shape or spec.accepts(array.shape)):
-            given = Input(spec.name, array.shape, str(array.dtype))
-            raise ValueError(f"input {spec.name!r} must be {spec}, not {given}")
-        flags = array.flags
-        if self._on_cpu and flags.aligned and flags.writeable and dtype.isbuiltin == 1:
-            return tvm_ffi.from_dlpack(array)
-        return tvm.runtime.tensor(array, self._device)
+    def _is_numpy(self, specs: Sequence[TensorSpec]) -> bool:
+        return self._device == CPU and all(
+            spec.dtype != "unknown" and has_dlpack_type(np.dtype(spec.dtype)) for spec in specs
+        )
 
-    def _to_array(self, result: Any) -> np.ndarray:
-        return result.numpy() if isinstance(result, tvm.runtime.Tensor) else np.asarray(result)
+    def _as_tensors(self, args: Sequence[Any]) -> tuple[Tensor, ...]:
+        tensors = tuple(
+            as_tensor(value, spec, self._device, self.manifest.writes_inputs)
+            for value, spec in zip(args, self.inputs, strict=True)
+        )
+        types = tuple((tuple(tensor.shape), str(tensor.dtype)) for tensor in tensors)
+        if types not in self._seen_shapes:
+            given = [TensorSpec("", *type_) for type_ in types]
+            check_inputs(self.inputs, given, self.manifest.limits)
+            if len(self._seen_shapes) >= _SHAPES_BEFORE_RELEASE:
+                self._seen_shapes.clear()
+                tvm.get_global_func("vm.builtin.memory_manager.clear")()
+            self._seen_shapes.add(types)
+        if self._takes_numpy and all(tensor.numel() for tensor in tensors):
+            self._passed = [(i, shape, np.dtype(dtype)) for i, (shape, dtype) in enumerate(types)]
+        return tensors
 
 
-def _flatten(result: Any) -> Iterator[Any]:
-    if isinstance(result, tvm_ffi.Array):
-        for item in result:
-            yield from _flatten(item)
-    else:
-        yield result
+def load(path: PathLike, threads: int | None = None) -> Model:
+    """Open a file that `Model.save` wrote. This runs the code in it, so trust its source.
+
+    A damaged file, or one for another CPU, is a ValueError, raised before any of its code runs.
+    """
+    saved = SavedModel(path)
+    if reason := obstacle(saved.manifest.architecture, saved.manifest.cpu_features):
+        raise ValueError(f"{path} cannot run here: {reason}")
+    return Model(saved, saved.manifest, threads).prepare()
+
+
+def checked_threads(threads: int | None) -> int | None:
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise ValueError(f"threads must be a whole number of at least 1, not {threads!r}")
+    return threads

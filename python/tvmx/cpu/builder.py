@@ -90,18 +90,22 @@ class Builder:
         """Name a value, so that it is computed once."""
         if isinstance(value, ir.Var | tirx.IntImm | tirx.FloatImm):
             return value
+        if isinstance(value.value if isinstance(value, tirx.Broadcast) else value, ir.TensorLoad):
+            return self._bind(value, name)
+        # TVM substitutes a bound expression into its uses, which takes exponential time on a chain.
+        return self.hide(value, name)
+
+    def hide(self, value: ir.Expr, name: str = "v") -> ir.Expr:
+        """Name a value that TVM cannot see into, by a trip through memory that LLVM removes."""
         dtype, frame = dtype_of(value), self._frame
-        if not isinstance(
-            value.value if isinstance(value, tirx.Broadcast) else value, ir.TensorLoad
-        ):
-            # TVM substitutes a bound expression into its uses, which takes exponential time on a
-            # chain. A trip through memory stops that, and LLVM removes the trip.
-            if dtype not in frame.slots:
-                frame.slots[dtype] = _on_stack(1, dtype, "slot")
-            slot = frame.slots[dtype].buffer
-            self.assign(slot, 0, value)
-            value = slot[as_expr(0)]
-        var = tirx.Var(name, dtype)
+        if dtype not in frame.slots:
+            frame.slots[dtype] = _on_stack(1, dtype, "slot")
+        slot = frame.slots[dtype].buffer
+        self.assign(slot, 0, value)
+        return self._bind(slot[as_expr(0)], name)
+
+    def _bind(self, value: ir.Expr, name: str) -> ir.Var:
+        var = tirx.Var(name, dtype_of(value))
         self.emit(tirx.Bind(var, value))
         return var
 

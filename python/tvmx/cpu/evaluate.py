@@ -59,6 +59,8 @@ class Point:
             return expr
         if has_vector_code(expr):
             return emit_function(self.b, expr, *args)
+        if _would_lose_nan(expr, args):
+            args = [self.b.hide(arg) for arg in args]
         lanes = SCALAR if all(arg.ty.dtype.lanes == 1 for arg in args) else self.lanes
         args = [lanes.spread(arg) for arg in args]
         if isinstance(expr, tirx.Max | tirx.Min):
@@ -199,3 +201,18 @@ def _has_vector_form(node: ir.Expr) -> bool:
     if isinstance(node, _DIVISIONS) and not dtype_of(node).startswith("float"):
         return isinstance(node.b, tirx.IntImm)  # a masked lane must not divide by zero
     return True
+
+
+def _would_lose_nan(expr: ir.Expr, args: list[ir.Expr]) -> bool:
+    """Whether TVM would fold a float operation as if on integers: `x - x`, `x <= x` or `0 * x`."""
+    if len(args) != 2 or "float" not in dtype_of(args[0]):
+        return False
+    if isinstance(expr, (tirx.Mul, *_DIVISIONS)):
+        return any(map(_is_zero, args))
+    return isinstance(expr, tirx.Sub | tirx.LE | tirx.GE) and args[0].same_as(args[1])
+
+
+def _is_zero(value: ir.Expr) -> bool:
+    if isinstance(value, tirx.Cast):
+        return _is_zero(value.value)
+    return isinstance(value, tirx.FloatImm | tirx.IntImm) and value.value == 0

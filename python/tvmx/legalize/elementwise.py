@@ -158,6 +158,17 @@ _STORED_BINARY: dict[str, Scalar] = {
     "where": lambda condition, a, b: tirx.Select(truth(condition), a, b.astype(a.ty)),
 }
 
+# TIR folds these on two equal operands, as if there were no NaN and no infinity.
+_WITH_ITSELF: dict[str, Scalar] = {
+    "subtract": lambda x: (
+        tirx.Select(_UNARY["isfinite"](x), like(x, 0), like(x, math.nan))
+        if is_float(x.ty)
+        else like(x, 0)
+    ),
+    "less_equal": lambda x: negate(is_nan(x)),
+    "greater_equal": lambda x: negate(is_nan(x)),
+}
+
 # The ops whose operands broadcast against each other.
 BROADCASTING = frozenset({*_BINARY, *_STORED_BINARY})
 
@@ -188,6 +199,8 @@ def _register(name: str, function: Scalar) -> None:
         if isinstance(call.ty, PrimType):
             return function(*call.args).astype(call.ty)
         operands = list(call.args)
+        if name in _WITH_ITSELF and operands[0].same_as(operands[1]):
+            return call_kernel(builder, call, _with_itself, operands[0])
         # One operand stays a tensor, which tells the device and keeps TIR from folding.
         for place in reversed(range(len(operands))):
             if sum(not isinstance(x.ty, PrimType) for x in operands) > 1:
@@ -196,6 +209,10 @@ def _register(name: str, function: Scalar) -> None:
         if is_loop and not arithmetic.is_short_product(operands[1]):
             return call_kernel(builder, call, _integer_power, *operands, fusable=False)
         return call_kernel(builder, call, compute, *operands)
+
+
+def _with_itself(op: Op, x: te.Tensor) -> te.Tensor:
+    return map_elements(op, _promoted(_WITH_ITSELF[op.name]), x)
 
 
 def _integer_power(op: Op, *operands: Any) -> te.Tensor:

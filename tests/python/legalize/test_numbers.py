@@ -58,6 +58,22 @@ def test_comparisons_with_nan():
     assert_array_equal(not_less, ~(x < y))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_tensor_against_itself(dtype):
+    x = np.array([2, INF, NAN] * 3, dtype)
+    difference, at_most = evaluate(lambda x: (x - x, op.less_equal(x, x)), x)
+    assert_array_equal(difference.astype("float32"), [0, NAN, NAN] * 3)
+    assert_array_equal(at_most, [True, True, False] * 3)
+
+
+def test_fused_zeros_and_copies_are_not_folded_away():
+    def body(x):
+        return op.zeros_like(x) * x, x - op.flip(op.flip(x, 0), 0)
+
+    for result in compiled(module_of(body, symbolic("n")))(np.array([2, INF, NAN], "float32")):
+        assert_array_equal(result, [0, NAN, NAN])
+
+
 def test_a_constant_zero_is_not_folded_away():
     x, zero = np.array([2, -2, 0, INF, NAN], "float32"), relax.const(0, "float32")
     quotient, product, difference = evaluate(lambda x: (x / zero, x * zero, x - x), x)

@@ -4,13 +4,13 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from tvm.target import Target, codegen
 
 from tvmx._native import core
 
-TargetLike = Target | str | Mapping[str, Any] | None
+TargetLike: TypeAlias = Target | str | Mapping[str, Any] | None
 
 KIB = 1024
 

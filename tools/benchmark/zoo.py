@@ -53,7 +53,7 @@ def settled(model: torch.nn.Module) -> torch.nn.Module:
             part.momentum = 1.0
     with torch.no_grad():
         for vector in (p for p in model.parameters() if p.ndim == 1):
-            vector += 0.05 * torch.randn_like(vector)
+            vector.add_(0.05 * torch.randn_like(vector))
         model.train()(torch.randn(4, 3, 224, 224))
     return model
 
@@ -125,6 +125,71 @@ def dinov2_small() -> Entry:
 def whisper_tiny_encoder() -> Entry:
     encoder = hf.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
     return first_output(encoder, {"input_features": torch.randn(1, 80, 3000) / 2})
+
+
+def efficientnet_b0() -> Entry:
+    config = hf.EfficientNetConfig(
+        width_coefficient=1.0,
+        depth_coefficient=1.0,
+        hidden_dim=1280,
+        image_size=240,
+        num_labels=1000,
+    )
+    return vision(settled(hf.EfficientNetForImageClassification(config)), height=240, width=240)
+
+
+def regnet_y() -> Entry:
+    config = hf.RegNetConfig(hidden_sizes=[48, 120, 336, 888], depths=[2, 3, 5, 2], groups_width=24)
+    return vision(settled(hf.RegNetForImageClassification(config)), batch=2, height=200, width=168)
+
+
+def vit_small() -> Entry:
+    sizes = {"hidden_size": 320, "num_attention_heads": 5, "intermediate_size": 1280}
+    config = hf.ViTConfig(num_hidden_layers=6, image_size=176, **sizes)
+    return vision(hf.ViTForImageClassification(config), batch=3, height=176, width=176)
+
+
+def wav2vec2() -> Entry:
+    model = hf.Wav2Vec2ForCTC(hf.Wav2Vec2Config(num_hidden_layers=3))
+    return first_output(model, {"input_values": torch.randn(1, 37_000)})
+
+
+def llama() -> Entry:
+    """A prompt of 45 tokens through a decoder with rotary positions and grouped heads."""
+    sizes = {"hidden_size": 576, "intermediate_size": 1536, "vocab_size": 20_000}
+    config = hf.LlamaConfig(
+        num_hidden_layers=6, num_attention_heads=9, num_key_value_heads=3, **sizes
+    )
+    return first_output(
+        hf.LlamaForCausalLM(config), {"input_ids": token_ids(1, 45)}, use_cache=False
+    )
+
+
+def unet() -> Entry:
+    """Two levels, with skip connections and transposed convolutions."""
+    nn = torch.nn
+
+    def block(inputs: int, outputs: int) -> nn.Module:
+        first, second = (nn.Conv2d(n, outputs, 3, padding=1) for n in (inputs, outputs))
+        return nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
+
+    downs, middle = [block(3, 32), block(32, 64)], block(64, 128)
+    widens = [nn.ConvTranspose2d(n, n // 2, 2, stride=2) for n in (128, 64)]
+    ups, head = [block(128, 64), block(64, 32)], nn.Conv2d(32, 5, 1)
+
+    def segment(x: torch.Tensor) -> torch.Tensor:
+        skips = []
+        for down in downs:
+            skips.append(down(x))
+            x = nn.functional.max_pool2d(skips[-1], 2)
+        x = middle(x)
+        for widen, up in zip(widens, ups, strict=True):
+            x = up(torch.cat([skips.pop(), widen(x)], 1))
+        return head(x)
+
+    return Entry(
+        Forward(segment, *downs, middle, *widens, *ups, head), {"x": torch.randn(1, 3, 132, 180)}
+    )
 
 
 def mlp() -> Entry:

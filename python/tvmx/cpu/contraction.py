@@ -17,6 +17,7 @@ from tvmx.cpu.vectors import Lanes, for_vectors
 from tvmx.kernel.index import (
     Env,
     Index,
+    as_index,
     ceil_div,
     dot,
     estimate,
@@ -26,7 +27,9 @@ from tvmx.kernel.index import (
     row_major,
 )
 from tvmx.kernel.nest import Access, Nest, Reduction
-from tvmx.kernel.stages import dtype_of
+from tvmx.kernel.stages import dtype_of, subexpressions
+
+MIN_GROUP = 4  # output channels
 
 
 @dataclass(frozen=True)
@@ -153,6 +156,27 @@ class Contraction:
             point.store_output()
 
         for_vectors(b, width, lanes, finish, is_ragged(self.columns, lanes.count))
+
+
+def split_groups(nest: Nest) -> Nest:
+    """Give the groups of a grouped convolution an axis, if that makes it a matrix product."""
+    if nest.reduction is None or not nest.axes or not is_static(nest.extents[nest.axes[-1]]):
+        return nest
+    column = nest.axes[-1]
+    coords = (
+        c for load in nest.loads(nest.reduction.term) for c in load.coords if not is_static(c)
+    )
+    for node in (node for coord in coords for node in subexpressions(coord)):
+        if isinstance(node, tirx.FloorDiv) and node.a.same_as(column):
+            size = as_index(node.b)
+            if (
+                isinstance(size, int)
+                and size >= MIN_GROUP
+                and not is_ragged(nest.extents[column], size)
+            ):
+                split = nest.split(column, size)
+                return split if as_contraction(split) else nest
+    return nest
 
 
 def as_contraction(nest: Nest) -> Contraction | None:

@@ -103,10 +103,10 @@ class _Gemm:
             if buffer is None:
                 buffer = b.scratch(panel_size, "float32", "panel")
             with b.walk(first, count) as (item, take):
-                which, item = b.unravel(item, [batches, row_tiles * panels])
-                block = b.index(quotient(item, most * panels) * most, "block")
+                which, place = b.unravel(item, [batches, row_tiles * panels])
+                block = b.index(quotient(place, most * panels) * most, "block")
                 height = b.index(least(row_tiles - block, most), "height")
-                panel, start = b.unravel(b.index(item - block * panels), [panels, height])
+                panel, start = b.unravel(b.index(place - block * panels), [panels, height])
                 run = take(height - start)
                 env, column = point_at(b, self.batch, which), panel * tile.columns
                 offset: Index = 0

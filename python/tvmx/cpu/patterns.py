@@ -18,7 +18,7 @@ MAX_SCORE_STEPS = 4
 
 
 def fusion_patterns() -> list[FusionPattern]:
-    """Larger patterns come first. A smaller one takes over if a value in between is used outside."""
+    """Larger patterns come first. A smaller one takes over if an inner value is used outside."""
     attentions = [
         _attention(*(_viewed(depth, joined) for _ in "qkv"))
         for depth, joined in ((MAX_VIEWS, True), (MAX_VIEWS, False), (0, False))

@@ -85,7 +85,6 @@ def as_window(c: Contraction) -> Window | None:
     nest, image = c.nest, c.left_in_place()
     if image is None or c.batch or len(image.coords) != 4 or len(c.reduction.axes) != 3:
         return None
-    batch, *spatial, channel = image.coords
     *taps, last = c.depth_axes()
     if len(c.rows) < 2 or not all(is_static(nest.extents[tap], TAPS) for tap in taps):
         return None

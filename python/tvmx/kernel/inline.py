@@ -95,9 +95,8 @@ class _Inliner:
             return as_index(env[expr])
         if isinstance(expr, _ARITHMETIC) and dtype_of(expr) in ("int32", "int64"):
             return type(expr)(*(as_expr(self._coordinate(x, env, at)) for x in operands(expr)))
-        if isinstance(expr, tirx.Cast) and dtype_of(expr.value) in ("int32", "int64"):
-            if dtype_of(expr) == "int64" and isinstance(expr.value, ir.Var):
-                return self._coordinate(expr.value, env, at)
+        if isinstance(expr, tirx.Cast) and dtype_of(expr) == "int64" and expr.value in env:
+            return self._coordinate(expr.value, env, at)
         return as_index(self._rewrite(expr, env, at))
 
     def _name_load(self, access: Access, at: _Use) -> ir.Var:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tvm import ir, sym, tirx
 
@@ -14,7 +14,9 @@ from tvmx.kernel.index import (
     estimate,
     is_static,
     product,
+    quotient,
     row_major,
+    substitute,
     variables,
 )
 from tvmx.kernel.stages import Tensor
@@ -116,13 +118,36 @@ class Nest:
         return self._offsets[key]
 
     def simplify(self, index: Index) -> Index:
-        if isinstance(index, int) or isinstance(index, ir.Var):
+        if isinstance(index, int | ir.Var):
             return index
         analyzer = self.analyzer()
         index = analyzer.simplify(index)
         # Only this one puts a reshape's quotients and remainders back together.
         ranges = {a: ir.Range(as_expr(0), as_expr(extent)) for a, extent in self.extents.items()}
         return as_index(sym.iter_map_simplify([index], ranges, analyzer=analyzer)[0])
+
+    def split(self, axis: ir.Var, inner: int) -> "Nest":
+        """The same nest, with an axis of its output cut into groups of `inner`, a divisor."""
+        group, member = tirx.Var("group", "int64"), tirx.Var("member", "int64")
+        halves = {group: quotient(self.extents[axis], inner), member: inner}
+        extents: dict[ir.Var, Index] = {}
+        for other, extent in self.extents.items():
+            extents |= halves if other.same_as(axis) else {other: extent}
+        reduced = set(self.reduction.axes if self.reduction else ())
+        result = Nest(self.output, [a for a in extents if a not in reduced], extents, self.value)
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, Access):
+                return replace(value, coords=tuple(result.simplify(moved(c)) for c in value.coords))
+            if isinstance(value, Reduction):
+                result.reduction = replace(value, init=moved(value.init), term=moved(value.term))
+                return result.reduction
+            return value if is_static(value) else substitute(value, {axis: group * inner + member})
+
+        result.output = moved(self.output)
+        result.values = {name: moved(value) for name, value in self.values.items()}
+        result.origins = self.origins
+        return result
 
     def _split_linear(self, flat: Index) -> Offset:
         strides: dict[ir.Var, Index] = {}

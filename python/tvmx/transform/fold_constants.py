@@ -78,6 +78,8 @@ def _evaluate(call: ir.Call, arrays: list[np.ndarray]) -> np.ndarray | None:
         return arrays[0].reshape(shape_of(call))
     if name == "relax.permute_dims":
         return arrays[0].transpose(None if attrs.axes is None else list(attrs.axes))
+    if name == "relax.flip":
+        return np.flip(arrays[0], int(attrs.axis))
     if name == "relax.take" and len(arrays) == 2:
         table, indices = arrays
         extent = table.size if attrs.axis is None else table.shape[attrs.axis]

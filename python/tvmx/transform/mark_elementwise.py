@@ -28,11 +28,10 @@ def MarkElementwise() -> Pass:
     """
 
     def mark(func: tirx.PrimFunc, _mod: IRModule, _ctx: PassContext) -> tirx.PrimFunc:
-        mistaken = func.attrs.get(PATTERN) in (
-            FusionKind.BROADCAST,
-            FusionKind.INJECTIVE,
-        ) and _is_elementwise(func)
-        return func.with_attr(PATTERN, int(FusionKind.ELEMENTWISE)) if mistaken else func
+        kind = func.attrs.get(PATTERN)
+        if kind in (FusionKind.BROADCAST, FusionKind.INJECTIVE) and _is_elementwise(func):
+            return func.with_attr(PATTERN, int(FusionKind.ELEMENTWISE))
+        return func
 
     return tirx.transform.prim_func_pass(mark, opt_level=0, name="tvmx.MarkElementwise")
 

@@ -42,9 +42,9 @@ def merge_reshapes(graph: Graph, call: ir.Expr) -> ir.Expr | None:
     # A reshape to another size fails at run time, and must go on failing.
     if not same(product(shape_of(x)), product(shape)):
         return None
-    if (inner := graph.producer(x, "relax.reshape")) is not None:
-        if same(product(shape_of(inner.args[0])), product(shape)):
-            return graph.reshape(inner.args[0], shape)
+    inner = graph.producer(x, "relax.reshape")
+    if inner is not None and same(product(shape_of(inner.args[0])), product(shape)):
+        return graph.reshape(inner.args[0], shape)
     if (inner := graph.producer(x, "relax.permute_dims")) is not None:
         return _reshape_first(graph, inner, shape)
     return None

@@ -63,10 +63,10 @@ class Graph:
                 self._bindings.append(binding)
                 continue
             value = self._rewrite(self._with_aliases_resolved(binding.value))
-            if not isinstance(binding.var, relax.DataflowVar) and self._is_borrowed(value):
+            is_result = not isinstance(binding.var, relax.DataflowVar)
+            if is_result and op_name(binding.value) is not None and self._is_borrowed(value):
                 # A result that was a fresh tensor must not become an input or a constant.
-                if op_name(binding.value) is not None:
-                    value = self._builder.normalize(relax.op.reshape(value, binding.var.ty.shape))
+                value = self._builder.normalize(relax.op.reshape(value, binding.var.ty.shape))
             self._bind(binding.var, value)
         return relax.DataflowBlock(self._bindings, block.span)
 

@@ -1,0 +1,140 @@
+"""The rules for kernels that no template takes."""
+
+import numpy as np
+import pytest
+import tvm
+from hypothesis import given
+from hypothesis import strategies as st
+from tvm import relax
+from tvm.relax import op
+from tvm.script import tirx as T
+
+import tvmx
+from cpu_cases import TARGETS, check, methods, module_for, on_every_isa, quick, softmax
+from executing import floats
+
+SHAPES = st.lists(st.sampled_from([37, 1, 3, 16, 70]), min_size=1, max_size=3)
+
+
+@quick(25)
+@given(SHAPES, st.data(), st.sampled_from(["float32", "float64", "int8"]), st.sampled_from(TARGETS))
+def test_transposes(shape, data, dtype, target):
+    x, axes = (
+        (floats(*shape, 21) * 9).astype(dtype),
+        data.draw(st.permutations(range(len(shape) + 1))),
+    )
+    dynamic = data.draw(st.sets(st.sampled_from([37, 21])))
+    check(lambda x: op.permute_dims(x + x, axes), [x], (x + x).transpose(axes), target, dynamic)
+
+
+@quick(25)
+@given(SHAPES, st.data(), st.sampled_from(["sum", "max", "min", "mean"]), st.sampled_from(TARGETS))
+def test_reductions(shape, data, name, target):
+    x = floats(*shape, 150)
+    axes = sorted(data.draw(st.sets(st.integers(0, len(shape)), min_size=1)))
+    dynamic = data.draw(st.sets(st.sampled_from([37, 150])))
+    expected = getattr(np, name)(np.abs(x.astype("float64")), tuple(axes))
+    check(lambda x: getattr(op, name)(op.abs(x), axes), [x], np.asarray(expected), target, dynamic)
+
+
+@on_every_isa
+def test_concat_and_pad_along_the_lanes(target):
+    x, y = floats(5, 19), floats(5, 7)
+    expected = np.pad(np.concatenate([x, y], 1), [(1, 0), (3, 2)])
+    check(lambda x, y: op.nn.pad(op.concat([x, y], 1), [1, 0, 3, 2]), [x, y], expected, target, [7])
+
+
+@pytest.mark.parametrize("dynamic", [(), (700,)])
+def test_a_chain_of_row_reductions_is_one_kernel(dynamic):
+    x = floats(700, 130)
+
+    def body(x):
+        centered = x - op.mean(x, -1, keepdims=True)
+        return op.nn.softmax(centered / op.sqrt(op.mean(centered * centered, -1, keepdims=True)))
+
+    expected = softmax((x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True, dtype="float64"))
+    assert methods(check(body, [x], expected, dynamic=dynamic)) == ["row by row"]
+
+
+def test_a_long_chain_that_reuses_each_value():
+    x = expected = floats(40)
+
+    def body(x):
+        builder = relax.BlockBuilder.current()
+        for _ in range(200):
+            x = builder.emit(op.where(x > relax.const(0.0), -x, op.abs(x) + relax.const(0.25)))
+        return x
+
+    for _ in range(200):
+        expected = np.where(expected > 0, -expected, np.abs(expected) + 0.25)
+    check(body, [x], expected)
+
+
+def misaligned(array):
+    storage = np.empty(array.size + 32, array.dtype)
+    start = -storage.ctypes.data % 64 // array.itemsize + 1
+    view = storage[start : start + array.size].reshape(array.shape)
+    view[...] = array
+    return view
+
+
+def test_numpy_arrays_need_no_alignment():
+    x = floats(64, 64)
+    mod = module_for(lambda x, y: op.matmul(op.exp(x), y) + x, [x, x])
+    main = relax.VirtualMachine(tvmx.build(mod), tvm.cpu())["main"]
+    np.testing.assert_allclose(
+        main(misaligned(x), misaligned(x)).numpy(), np.exp(x) @ x + x, atol=1e-3
+    )
+
+
+@T.prim_func(s_tir=True)
+def users_matmul(a: T.Buffer((50, 60)), b: T.Buffer((70, 60)), c: T.Buffer((50, 70))):
+    for i, j, k in T.grid(50, 70, 60):
+        with T.sblock("c"):
+            vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+            with T.init():
+                c[vi, vj] = T.float32(0)
+            c[vi, vj] = c[vi, vj] + a[vi, vk] * b[vj, vk]
+
+
+@T.prim_func(s_tir=True)
+def users_scatter(a: T.Buffer((300, 200)), b: T.Buffer((300, 400))):
+    for i, j in T.grid(300, 200):
+        with T.sblock("b"):
+            vi, vj = T.axis.remap("SS", [i, j])
+            b[vi, 2 * vj] = T.max(a[vi, vj], T.float32(0))
+            b[vi, 2 * vj + 1] = a[vi, vj]
+
+
+@T.prim_func(s_tir=True)
+def users_scan(a: T.Buffer((300, 200)), b: T.Buffer((300, 200))):
+    for i, j in T.grid(300, 200):
+        with T.sblock("b"):
+            vi, vj = T.axis.remap("SS", [i, j])
+            b[vi, vj] = a[vi, vj] + T.if_then_else(vi > 0, b[vi - 1, vj], T.float32(0))
+
+
+@T.prim_func(s_tir=True)
+def users_schedule(a: T.Buffer((300, 64)), b: T.Buffer((300, 64))):
+    for i in T.parallel(300):
+        for j in T.vectorized(64):
+            with T.sblock("b"):
+                vi, vj = T.axis.remap("SS", [i, j])
+                b[vi, vj] = a[vi, vj] * T.float32(2)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "origin", "reference"),
+    [
+        (users_matmul, "template", lambda a, b: a @ b.T),
+        (users_scatter, "rule", lambda a: np.stack([np.maximum(a, 0), a], -1).reshape(300, 400)),
+        (users_scan, "fallback", lambda a: a.cumsum(0)),
+        (users_schedule, "user", lambda a: 2 * a),
+    ],
+)
+def test_users_own_kernels(kernel, origin, reference):
+    *inputs, output = (misaligned(floats(*map(int, p.ty.shape))) for p in kernel.params)
+    inputs[0][7, 9] = np.nan
+    tvmx.build(kernel)(*inputs, output)
+    np.testing.assert_allclose(output, reference(*inputs), atol=1e-4)
+    assert [report.origin for report in tvmx.explain(kernel)] == [origin]

@@ -1,0 +1,75 @@
+"""The error bounds that docs/kernels.md states."""
+
+import math
+
+import numpy as np
+import pytest
+from tvm.relax import op
+
+from cpu_cases import on_every_isa
+from executing import evaluate
+
+FUNCTIONS = {  # the exact function, and the bound in units in the last place
+    "exp": (np.exp, 3),
+    "log": (np.log, 2),
+    "tanh": (np.tanh, 7),
+    "erf": (np.vectorize(math.erf), 7),
+}
+EDGES = [
+    0.0,
+    -0.0,
+    np.inf,
+    -np.inf,
+    np.nan,
+    1,
+    -1,
+    88.72,
+    88.73,
+    -87.4,
+    -103.9,
+    -104.1,
+    1e-45,
+    3e38,
+]
+
+
+def samples():
+    """Bit patterns from the whole range, and more where the functions bend."""
+    patterns = np.arange(0, 2**32, 9973, dtype="uint64").astype("uint32").view("float32")
+    return np.concatenate(
+        [np.float32(EDGES), patterns, np.linspace(-11, 11, 300_001, dtype="float32")]
+    )
+
+
+@on_every_isa
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_error_bound_and_special_values(name, target):
+    (exact, bound), x = FUNCTIONS[name], samples()
+    result = evaluate(getattr(op, name), x, target=target)
+    with np.errstate(all="ignore"):
+        wanted = exact(x.astype("float64"))
+        rounded = wanted.astype("float32")
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(result[~finite], rounded[~finite])
+    assert (
+        np.abs(result[finite] - wanted[finite]) / np.spacing(np.abs(rounded[finite]))
+    ).max() <= bound
+    np.testing.assert_array_equal(np.signbit(result[:2]), np.signbit(rounded[:2]))
+
+
+@on_every_isa
+@pytest.mark.parametrize("name", ["tanh", "erf"])
+def test_saturates_at_exactly_one(name, target):
+    x = np.float32([10, 50, 1e30, np.inf] * 5)
+    np.testing.assert_array_equal(
+        evaluate(getattr(op, name), np.r_[x, -x], target=target), np.r_[[1] * 20, [-1] * 20]
+    )
+
+
+def test_sigmoid_and_half_precision():
+    x = np.float32([-np.inf, -100, -3, 0, 3, 100, np.inf, np.nan])
+    np.testing.assert_allclose(
+        evaluate(op.sigmoid, x), 1 / (1 + np.exp(-x.astype("float64"))), 1e-6, 1e-37
+    )
+    half = np.linspace(-8, 8, 99, dtype="float16")
+    np.testing.assert_allclose(evaluate(op.exp, half), np.exp(half.astype("float64")), 1e-3)

@@ -86,9 +86,13 @@ def _host_cpu() -> dict[str, Any]:
     """Name this CPU, less the vector features that its model has and a hypervisor hides."""
     config: dict[str, Any] = {"mcpu": str(codegen.llvm_get_system_cpu())}
     cpuinfo = Path("/proc/cpuinfo")
-    flags = set(cpuinfo.read_text().split()) if cpuinfo.exists() else set()
+    flags = set(cpuinfo.read_text().replace("_", "").split()) if cpuinfo.exists() else set()
     if "sse2" in flags:
-        hidden = [name for name in ("avx", "avx2", "fma", "avx512f") if name not in flags]
+        model = codegen.llvm_get_cpu_features(Target({"kind": "llvm", **config}))
+        maskable = ("avx", "fma", "f16c", "bmi2", "movbe", "gfni", "sse4a", "xop")
+        # Linux does not list the AVX10 levels, which only restate other features.
+        listed = (name for name in model if name.startswith(maskable) and "avx10" not in name)
+        hidden = sorted(name for name in listed if name not in flags)
         if hidden:
             config["mattr"] = [f"-{name}" for name in hidden]
     return config

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from tvm import relax, tirx
 
 import tvmx
@@ -25,6 +25,7 @@ def quick(examples):
         derandomize=True,
         deadline=None,
         database=None,
+        phases=[Phase.generate],  # shrinking would compile hundreds of programs
         suppress_health_check=list(HealthCheck),
     )
 

@@ -14,22 +14,10 @@ from tvmx.kernel.index import variables as variables_in
 from tvmx.kernel.nest import Access, Nest, Offset, parts
 from tvmx.kernel.stages import dtype_of, is_call, operands, subexpressions, with_operands
 
-_VECTOR_CALLS = frozenset(
-    [
-        "prim.if_then_else",
-        "prim.ceil",
-        "tirx.floor",
-        "tirx.trunc",
-        "tirx.round",
-        "tirx.nearbyint",
-        "tirx.fabs",
-        "tirx.sqrt",
-        "tirx.rsqrt",
-        "tirx.isnan",
-        "tirx.fma",
-        "tirx.reinterpret",
-    ]
-)
+_VECTOR_CALLS = {
+    *("prim.if_then_else", "prim.ceil", "tirx.floor", "tirx.trunc", "tirx.round", "tirx.nearbyint"),
+    *("tirx.fabs", "tirx.sqrt", "tirx.rsqrt", "tirx.isnan", "tirx.fma", "tirx.reinterpret"),
+}
 _DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 
 
@@ -65,9 +53,6 @@ class Point:
         args = [lanes.spread(arg) for arg in args]
         if isinstance(expr, tirx.Max | tirx.Min):
             return vectors.combine(self.b, type(expr), *args)
-        if isinstance(expr, tirx.Cast) and lanes.count > 1 and "float" in dtype_of(expr):
-            # TVM's analyzer fails on float arithmetic in which it can see a ramp.
-            args = [self.b.let(args[0])]
         return with_operands(expr, args, lanes.of(dtype_of(expr)))
 
     def store_output(self) -> None:
@@ -89,8 +74,10 @@ class Point:
 
     def _variable(self, var: ir.Var) -> ir.Expr:
         if var in self.env:
-            along = self.axis is not None and var.same_as(self.axis)
-            return self.lanes.ramp(self.env[var]) if along else as_expr(self.env[var])
+            if self.lanes.count > 1 and var.same_as(self.axis):
+                # Named, since TVM's rules for quotients and casts of a ramp are faulty.
+                return self.b.let(self.lanes.ramp(self.env[var]), "lanes")
+            return as_expr(self.env[var])
         definition = self.nest.values.get(var)
         if definition is None:
             return var  # a symbolic extent or a scalar parameter

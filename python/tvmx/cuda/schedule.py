@@ -1,6 +1,6 @@
 """Schedules GPU kernels with DLight's rules."""
 
-from tvm import IRModule, tirx
+from tvm import IRModule, s_tir, tirx
 from tvm.ir.transform import Pass, PassContext
 from tvm.s_tir import dlight
 from tvm.target import Target
@@ -16,7 +16,7 @@ def ScheduleKernels(target: Target) -> Pass:
     def schedule(func: tirx.PrimFunc, _mod: IRModule, _ctx: PassContext) -> tirx.PrimFunc:
         if func.attrs.get(SCHEDULED):
             return with_report(func, "user", "already scheduled")
-        for rule in rules:
+        for rule in rules if isinstance(func.body, s_tir.SBlockRealize) else ():
             if (found := rule.apply(func, target, False)) is not None:
                 best = found[0] if isinstance(found, list) else found
                 detail = f"dlight.{type(rule).__name__}"

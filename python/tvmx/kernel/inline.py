@@ -76,7 +76,10 @@ class _Inliner:
         at = replace(at, depth=at.depth + 1)
         if isinstance(expr, ir.TensorLoad):
             tensor = self.kernel.tensors[expr.source]
-            coords = [at.nest.simplify(self._coordinate(i, env, at)) for i in expr.indices]
+            coords = [
+                0 if is_static(extent, 1) else at.nest.simplify(self._coordinate(index, env, at))
+                for index, extent in zip(expr.indices, tensor.shape, strict=True)
+            ]
             return self._name_load(Access(tensor, tuple(coords)), at)
         if isinstance(expr, tirx.Let):
             name = tirx.Var(expr.var.name, dtype_of(expr.var))

@@ -8,7 +8,6 @@ from tvm import ir, sym, tirx
 
 from tvmx.kernel.index import (
     Index,
-    as_expr,
     as_index,
     dot,
     estimate,
@@ -19,6 +18,7 @@ from tvmx.kernel.index import (
     substitute,
     variables,
 )
+from tvmx.kernel.simplify import simplify_index
 from tvmx.kernel.stages import Tensor
 
 CALL_COST = 8  # of a function such as exp, in additions
@@ -102,13 +102,6 @@ class Nest:
             if isinstance(definition := self.values.get(var), Access):
                 yield definition
 
-    def analyzer(self) -> sym.Analyzer:
-        """An analyzer that knows the range of each axis."""
-        analyzer = sym.Analyzer()
-        for axis, extent in self.extents.items():
-            analyzer.bind(axis, ir.Range(as_expr(0), as_expr(extent)))
-        return analyzer
-
     def offset(self, access: Access, strides: Sequence[Index] | None = None) -> Offset:
         """Locate an access in its tensor: compact, or else laid out with these strides."""
         key = (access, strides is None)
@@ -118,13 +111,7 @@ class Nest:
         return self._offsets[key]
 
     def simplify(self, index: Index) -> Index:
-        if isinstance(index, int | ir.Var):
-            return index
-        analyzer = self.analyzer()
-        index = analyzer.simplify(index)
-        # Only this one puts a reshape's quotients and remainders back together.
-        ranges = {a: ir.Range(as_expr(0), as_expr(extent)) for a, extent in self.extents.items()}
-        return as_index(sym.iter_map_simplify([index], ranges, analyzer=analyzer)[0])
+        return simplify_index(index, self.extents)
 
     def split(self, axis: ir.Var, inner: int) -> "Nest":
         """The same nest, with an axis of its output cut into groups of `inner`, a divisor."""

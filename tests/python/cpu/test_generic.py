@@ -44,6 +44,12 @@ def test_concat_and_pad_along_the_lanes(target):
     check(lambda x, y: op.nn.pad(op.concat([x, y], 1), [1, 0, 3, 2]), [x, y], expected, target, [7])
 
 
+def test_interleaving():
+    x, y = floats(3, 8, 1), floats(3, 8, 1) + 1
+    expected = np.concatenate([x, y], 2).reshape(3, 16)
+    check(lambda x, y: op.reshape(op.concat([x, y], 2), (3, 16)), [x, y], expected)
+
+
 @pytest.mark.parametrize("dynamic", [(), (700,)])
 def test_a_chain_of_row_reductions_is_one_kernel(dynamic):
     x = floats(700, 130)

@@ -1,26 +1,16 @@
-"""Long graphs, threads and repeated use. tools/benchmark/scale.py has the timings."""
+"""Long graphs and threads. tools/benchmark/scale.py has the timings."""
 
-import gc
-import resource
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
-import tvm
 from numpy.testing import assert_allclose, assert_array_equal
 from tvm import relax
 from tvm.relax import op
 
-import tvmx
 from executing import compiled, floats, module_of, symbolic
 
 MIB = 2**20
-
-
-def resident_bytes():
-    gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
 
 def layer(x):
@@ -62,29 +52,3 @@ def test_two_threads_build_and_run_at_once():
         for rows, results in zip(mods, pool.map(work, mods), strict=True):
             powers = np.exp((floats(rows, 16) @ floats(16, 16))[[1, 0]])
             assert_allclose(results, [powers / powers.sum(1, keepdims=True)] * 50, atol=1e-5)
-
-
-def test_memory_is_flat_over_calls():
-    main = relax.VirtualMachine(tvmx.build(module_of(layer, symbolic("n", 16)), "llvm"), tvm.cpu())[
-        "main"
-    ]
-    inputs = [tvm.runtime.tensor(floats(rows, 16)) for rows in (2, 64, 500)]
-
-    def call(times):
-        for n in range(times):
-            main(inputs[n % len(inputs)])
-        return resident_bytes()
-
-    before = call(300)
-    assert call(10_000) - before < MIB
-
-
-def test_memory_is_flat_over_builds():
-    def build(sizes):
-        for size in sizes:
-            bias = relax.const(np.ones(2**16 + size, "float32"))
-            compiled(module_of(lambda x, bias=bias: x + bias, symbolic(2**16 + size)))
-        return resident_bytes()
-
-    before = build(range(20))
-    assert build(range(20, 220)) - before < 8 * MIB

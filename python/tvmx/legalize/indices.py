@@ -12,8 +12,8 @@ from tvm.ir import Call, Expr
 from tvm.relax import BlockBuilder
 
 from tvmx.legalize.scalars import index, is_float, is_signed, unsigned
-from tvmx.legalize.stages import Index, assertion, loops, statement_stage, static
-from tvmx.legalize.table import OPAQUE, is_constant, on_gpu, short_name
+from tvmx.legalize.stages import Index, assertion, loops, on_gpu, statement_stage, static
+from tvmx.legalize.table import OPAQUE, is_constant, short_name
 
 
 def checked_indices(

@@ -14,7 +14,7 @@ from tvmx.errors import OpError, blaming_op, calls_in
 from tvmx.legalize.creation import empty_result
 from tvmx.legalize.ordering import DISPATCHED_ON_GPU
 from tvmx.legalize.scalars import DTYPES
-from tvmx.legalize.stages import is_empty, product, static
+from tvmx.legalize.stages import is_empty, on_gpu, product, static
 from tvmx.legalize.table import (
     LOWERINGS,
     element_dtypes,
@@ -24,7 +24,6 @@ from tvmx.legalize.table import (
     is_tensor,
     known_shape,
     knows_result_shape,
-    on_gpu,
     result_types,
     stock_lowering,
     with_literal_tuples,

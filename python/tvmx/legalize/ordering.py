@@ -13,12 +13,13 @@ from tvmx.legalize.stages import (
     Rows,
     fold,
     loops,
+    on_gpu,
     replaced,
     statement_stage,
     static,
     unflatten_index,
 )
-from tvmx.legalize.table import Op, call_kernel, kernel, lowering, on_gpu
+from tvmx.legalize.table import Op, call_kernel, kernel, lowering
 
 DISPATCHED_ON_GPU = frozenset(
     f"relax.{name}"

@@ -76,7 +76,7 @@ def arg_extreme(op: Op, x: te.Tensor) -> te.Tensor:
     first = rows.reduce("min", rank, "first")
 
     def place(*row: Expr) -> Expr:
-        found = tirx.min(first(*row), rows.length)  # 0 in an empty row
+        found = tirx.min(first(*row), tirx.max(rows.length - 1, 0))  # 0 in an empty row
         return tirx.Select(found < 0, found + rows.length, found)
 
     return rows.map(place, op.name)

@@ -17,13 +17,14 @@ from tvmx.legalize.stages import (
     broadcast_shape,
     flatten_index,
     loops,
+    on_gpu,
     product,
     replaced,
     same,
     statement_stage,
     unflatten_index,
 )
-from tvmx.legalize.table import Op, call_kernel, lowering, on_gpu, operands, stock_lowering
+from tvmx.legalize.table import Op, call_kernel, lowering, operands, stock_lowering
 
 _REDUCTIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "update": lambda _, new: new,

@@ -7,12 +7,18 @@ from collections.abc import Callable, Iterable, Sequence
 
 from tvm import sym, te, tirx
 from tvm.ir import Expr, StringImm
+from tvm.target import Target
 
 from tvmx.legalize.scalars import index, limits
 
 Index = Sequence[Expr]
 
 _COMBINERS = {"sum": tirx.Add, "prod": tirx.Mul, "max": tirx.Max, "min": tirx.Min}
+
+
+def on_gpu() -> bool:
+    target = Target.current(allow_none=True)
+    return target is not None and "gpu" in target.keys
 
 
 def static(extent: Expr | int) -> int | None:
@@ -87,7 +93,9 @@ def fold(kind: str, extents: Index, term: Callable[..., Expr]) -> Expr:
     if not axes:
         return value
     if kind in ("max", "min"):
-        identity = limits(value.ty)[kind == "min"]
+        # TVM reduces across a GPU's threads only from the finite extremes.
+        finite = tirx.min_value(str(value.ty)), tirx.max_value(str(value.ty))
+        identity = (finite if on_gpu() else limits(value.ty))[kind == "min"]
     else:
         identity = tirx.const(int(kind == "prod"), str(value.ty))
     if is_empty(extents):

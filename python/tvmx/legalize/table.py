@@ -7,7 +7,6 @@ from typing import Any
 from tvm import ir, relax, te
 from tvm.ir import Call, Expr
 from tvm.relax import BlockBuilder
-from tvm.target import Target
 
 from tvmx.legalize import minifloats
 from tvmx.legalize.scalars import cast, is_minifloat
@@ -178,8 +177,3 @@ def has_lowering(op: ir.Op) -> bool:
 
 def stock_lowering(builder: BlockBuilder, call: Call) -> Expr:
     return call.op.get_attr("FLegalize")(builder, call)
-
-
-def on_gpu() -> bool:
-    target = Target.current(allow_none=True)
-    return target is not None and "gpu" in target.keys

@@ -45,6 +45,6 @@ def test_exported_check_passes_here_with_the_stock_runtime(tmp_path):
 @pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
 def test_avx512_library_on_an_older_cpu(tmp_path):
     target = {"kind": "llvm", "mcpu": "skylake-avx512"}
-    done = run_exported(target, tmp_path, "qemu-x86_64", "-cpu", "Nehalem")
+    done = run_exported(target, tmp_path, "qemu-x86_64", "-cpu", "Haswell")
     assert done.returncode == 1
     assert "built for skylake-avx512 and uses avx512f, which this CPU lacks" in done.stderr

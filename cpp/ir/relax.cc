@@ -123,6 +123,11 @@ bool IsSealed(const Function& function) {
          function.HasAttr(attr::kPrimitive);
 }
 
+Call IdentityCall(const Expr& value) {
+  return Call::Make(value.ty(), ExternFunc::Make("vm.builtin.copy"), {value})
+      .with_ty_args({value.ty()});
+}
+
 bool IsImpure(const Expr& value) {
   return kContainsImpureCall(value, /*own_name=*/nullptr).To<bool>();
 }

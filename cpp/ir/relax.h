@@ -124,7 +124,8 @@ struct If : Expr {
   TVMX_FIELD(SeqExpr, true_branch)
   TVMX_FIELD(SeqExpr, false_branch)
   static inline const Global kMake{"relax.If"};
-  static If Make(const Type& ty, const Expr& cond, const SeqExpr& if_true, const SeqExpr& if_false) {
+  static If Make(const Type& ty, const Expr& cond, const SeqExpr& if_true,
+                 const SeqExpr& if_false) {
     return If(Expr(kMake(cond, if_true, if_false, kNoSpan)).with_ty(ty));
   }
 };
@@ -171,6 +172,8 @@ struct KernelCall {
 
 // Whether a function belongs to a backend or to a pattern, and so must keep its form.
 bool IsSealed(const Function& function);
+// An impure call that gives `value` itself, in a register of the VM.
+Call IdentityCall(const Expr& value);
 // Whether computing `value` may have a side effect.
 bool IsImpure(const Expr& value);
 // A copy of `module` with `rewrite` applied to each Relax function that is not sealed.

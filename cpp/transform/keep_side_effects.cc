@@ -9,7 +9,6 @@
 namespace tvmx::transform {
 namespace {
 
-using ir::AnyType;
 using ir::Binding;
 using ir::BindingBlock;
 using ir::Call;
@@ -63,8 +62,7 @@ std::optional<Call> AsImpureCall(const Binding& binding) {
 }
 
 Binding ImpureUse(const Var& var) {
-  const Call identity = Call::Make(AnyType::Make(), ir::ExternFunc::Make("vm.builtin.copy"), {var});
-  return Binding::Make(Var::Make("keep", identity.ty()), identity);
+  return Binding::Make(Var::Make("keep", var.ty()), ir::IdentityCall(var));
 }
 
 Function KeepIn(const Function& function) {

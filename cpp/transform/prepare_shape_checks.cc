@@ -28,7 +28,8 @@ BindingBlock NameCastValues(const BindingBlock& block) {
   for (Binding binding : block.bindings()) {
     if (binding.Is<ir::MatchCast>() && !binding.value().Is<Var>()) {
       const Var value = block.MakeLocal("value", binding.value().ty());
-      bindings.push_back(Binding::Make(value, binding.value()));
+      const ir::Call identity = ir::IdentityCall(binding.value());
+      bindings.push_back(Binding::Make(value, identity));
       binding = binding.with_value(value);
     }
     bindings.push_back(binding);

@@ -119,6 +119,16 @@ def test_a_match_cast_between_symbols_is_still_checked():
     assert_array_equal(function(X, X), X + X)
 
 
+def test_match_cast_of_a_constant_and_of_a_computed_shape():
+    def body(x):
+        builder, (k, m) = relax.BlockBuilder.current(), symbolic("k", "m").shape
+        constant = builder.match_cast(relax.const(X), relax.TensorType([k]))
+        builder.match_cast(relax.ShapeExpr([x.ty.shape[0] * 2]), relax.ShapeType([m]))
+        return op.sum(constant * constant) + op.sum(op.ones([m], "float32"))
+
+    assert_allclose(compiled(module_of(body, symbolic("n")))(X), X @ X + 12, rtol=1e-6)
+
+
 def test_nested_tuples_and_empty_pieces():
     def body(x):
         pieces = op.split(x, [0, 2])

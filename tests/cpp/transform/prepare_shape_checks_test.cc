@@ -31,7 +31,9 @@ TEST_CASE("a shape inside a match_cast gets a binding") {
   const Var x = Input(Vector(n));
   Scope scope;
   scope.Cast(ShapeExpr::Make({Arithmetic::Mul(n, n)}), ShapeExpr::Make({Symbol()}).ty());
-  const Module result = PrepareShapeChecks(scope.Main({x}, x));
+  const Module module = scope.Main({x}, x);
+  module.Update(NameIn(module, "main"), MainOf(module).WithAttr(attr::kForcePure, true));
+  const Module result = PrepareShapeChecks(module);
 
   CHECK(IsWellFormed(result));
   const std::vector<Binding> bindings = MainOf(result).bindings();

@@ -135,7 +135,11 @@ def efficientnet_b0() -> Entry:
         image_size=240,
         num_labels=1000,
     )
-    return vision(settled(hf.EfficientNetForImageClassification(config)), height=240, width=240)
+    model = hf.EfficientNetForImageClassification(config)
+    model.efficientnet.pooler = torch.nn.AdaptiveAvgPool2d(
+        1
+    )  # OpenVINO rejects the original's size
+    return vision(settled(model), height=240, width=240)
 
 
 def regnet_y() -> Entry:

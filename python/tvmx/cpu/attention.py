@@ -48,6 +48,8 @@ def emit_attention(
     b: Builder, nests: Sequence[Nest], products: Sequence[Contraction]
 ) -> str | None:
     """Emit a chain and describe how, or decline before emitting anything."""
+    if any(c.nest not in nests for c in products):
+        return None
     shared = shared_axes(nests)
     row = next((s for s in shared if all(s[c.nest] in set(c.rows) for c in products)), None)
     if len(products) < 2 or row is None or estimate(extent_of(row)) < MIN_ROWS_TO_PACK:

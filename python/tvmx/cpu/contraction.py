@@ -158,28 +158,21 @@ class Contraction:
         for_vectors(b, width, lanes, finish, is_ragged(self.columns, lanes.count))
 
 
-def split_groups(nest: Nest) -> Nest:
-    """Give the groups of a grouped convolution an axis, if that makes it a matrix product."""
-    if nest.reduction is None or not nest.axes or not is_static(nest.extents[nest.axes[-1]]):
-        return nest
+def as_contraction(nest: Nest) -> Contraction | None:
+    """For a grouped convolution, the result's nest is a new one, with an axis for the groups."""
+    if (plain := _match(nest)) or nest.reduction is None or not nest.axes:
+        return plain
     column = nest.axes[-1]
-    coords = (
-        c for load in nest.loads(nest.reduction.term) for c in load.coords if not is_static(c)
-    )
-    for node in (node for coord in coords for node in subexpressions(coord)):
+    coords = (c for load in nest.loads(nest.reduction.term) for c in load.coords)
+    for node in (node for c in coords if not is_static(c) for node in subexpressions(c)):
         if isinstance(node, tirx.FloorDiv) and node.a.same_as(column):
             size = as_index(node.b)
-            if (
-                isinstance(size, int)
-                and size >= MIN_GROUP
-                and not is_ragged(nest.extents[column], size)
-            ):
-                split = nest.split(column, size)
-                return split if as_contraction(split) else nest
-    return nest
+            if isinstance(size, int) and not is_ragged(nest.extents[column], size):
+                return _match(nest.split(column, size)) if size >= MIN_GROUP else None
+    return None
 
 
-def as_contraction(nest: Nest) -> Contraction | None:
+def _match(nest: Nest) -> Contraction | None:
     reduction = nest.reduction
     if reduction is None or reduction.combiner is not tirx.Add or not reduction.axes:
         return None

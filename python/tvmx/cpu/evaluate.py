@@ -87,9 +87,14 @@ class Point:
 
     def _load(self, access: Access) -> ir.Expr:
         lanes, buffer = self.lanes, self.b.memories[access.tensor].buffer
-        position = as_expr(self.position(access))
-        # Without a stride along the lanes, the position is itself a vector.
-        stride = offset_of(self.b, self.nest, access).strides.get(self.axis, 0)
+        stride = lane_stride(self.b, self.nest, access, self.axis, lanes)
+        offset = offset_of(self.b, self.nest, access)
+        if stride is None:
+            stride, position = 0, as_expr(self.position(access))  # the position is itself a vector
+        elif lanes.count == 1 or self.axis in offset.strides:
+            position = as_expr(self.position(access))
+        else:
+            position = as_expr(Point(self.b, self.nest, self.env).position(access))
         if position.ty.dtype.lanes == 1:
             if is_static(stride, 1):
                 return vectors.load(buffer, position, lanes)
@@ -171,6 +176,18 @@ def conjuncts(condition: ir.Expr) -> Iterator[ir.Expr]:
 def offset_of(b: Builder, nest: Nest, access: Access) -> Offset:
     memory: Memory | None = b.memories.get(access.tensor)
     return nest.offset(access, memory.strides if memory else None)
+
+
+def lane_stride(
+    b: Builder, nest: Nest, access: Access, axis: ir.Var | None, lanes: Lanes
+) -> Index | None:
+    """How far apart an access's lanes are, if evenly. A vector starts at a multiple of its size."""
+    if axis is None or lanes.count == 1:
+        return 0
+    offset = offset_of(b, nest, access)
+    if axis in offset.strides:
+        return offset.strides[axis]
+    return nest.aligned_stride(offset, axis, lanes.count)
 
 
 def lanes_for(b: Builder, nest: Nest) -> Lanes:

@@ -18,7 +18,7 @@ from tvmx.transform.rewriter import (
     tensor_dtype,
 )
 
-# A smaller result takes less time on every call than its kernel takes to compile once more.
+# A kernel on smaller tensors costs too little on each call to be worth compiling twice.
 MIN_ELEMENTS = 4096
 
 
@@ -33,7 +33,7 @@ def _run_kernel(graph: Graph, call: ir.Expr) -> ir.Expr | None:
     operands = list(call.args[1].fields)
     if not (operands and all(map(is_constant, operands)) and is_worth_folding(call, operands)):
         return None
-    if estimate(product(shape_of(call))) < MIN_ELEMENTS:
+    if max(estimate(product(shape_of(x))) for x in (call, *operands)) < MIN_ELEMENTS:
         return None
     func: tirx.PrimFunc = graph.mod[call.args[0]]
     try:

@@ -8,7 +8,7 @@ from tvm import tirx
 
 from tvmx.cpu.attention import emit_attention
 from tvmx.cpu.builder import Builder, Repacked
-from tvmx.cpu.contraction import Contraction, as_contraction, split_groups
+from tvmx.cpu.contraction import Contraction, as_contraction
 from tvmx.cpu.evaluate import lanes_for
 from tvmx.cpu.gemm import emit_gemm
 from tvmx.cpu.generic import emit_nest, emit_rows, row_axes
@@ -16,7 +16,7 @@ from tvmx.cpu.winograd import as_window, emit_winograd, plan_for
 from tvmx.kernel.inline import plan_nests
 from tvmx.kernel.nest import Nest
 from tvmx.kernel.report import with_report
-from tvmx.kernel.stages import NotStagedError, StagedKernel, Tensor, read_stages
+from tvmx.kernel.stages import NotStagedError, StagedKernel, read_stages
 from tvmx.target import Cpu
 
 _DTYPES = frozenset(
@@ -70,20 +70,14 @@ def generate(func: tirx.PrimFunc, cpu: Cpu, constants: Collection[int] = ()) -> 
 
 def _plan(kernel: StagedKernel) -> list[Nest]:
     """Plan the nests so that each matrix product finds its left operand in memory."""
-
-    def planned(keep: Collection[Tensor]) -> list[Nest]:
-        nests = plan_nests(kernel, keep)
-        # Nests share rows by the axes of their intermediates, so only the last one may be split.
-        return [*nests[:-1], *map(split_groups, nests[-1:])]
-
-    nests = planned(())
+    nests = plan_nests(kernel)
     products = filter(None, map(as_contraction, nests))
     keep = {
         c.nest.origins[c.left].tensor
         for c in products
         if c.left_in_place() is None and c.left in c.nest.origins
     }
-    return planned(keep) if keep else nests
+    return plan_nests(kernel, keep) if keep else nests
 
 
 def _emit(b: Builder, nests: Sequence[Nest]) -> tuple[list[str], str]:

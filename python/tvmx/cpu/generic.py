@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from tvm import ir
+
 from tvmx.cpu.builder import Builder, Memory
 from tvmx.cpu.maps import emit_map
 from tvmx.cpu.reductions import emit_reduction
@@ -32,13 +34,14 @@ def row_axes(b: Builder, nests: Sequence[Nest]) -> list[SharedAxis]:
         return []
     rank = max(len(nest.extents) for nest in nests)
     widest = [nest for nest in nests if len(nest.extents) == rank]
-    # The innermost axis of a full-size nest is where its lanes go.
-    shared = [
-        axis
-        for axis in shared_axes(nests)
-        if not any(n.reduction is None and axis[n].same_as(n.axes[-1]) for n in widest)
-    ]
+    shared = [s for s in shared_axes(nests) if not any(_holds_lanes(n, s[n]) for n in widest)]
     return shared if estimate(product(map(extent_of, shared))) >= b.cpu.cores else []
+
+
+def _holds_lanes(nest: Nest, axis: ir.Var) -> bool:
+    """Whether an axis is the contiguous one of the nest's largest tensor."""
+    largest = max([nest.output, *nest.loads()], key=lambda x: estimate(product(x.tensor.shape)))
+    return is_static(nest.offset(largest).strides.get(axis, 0), 1)
 
 
 def emit_rows(b: Builder, nests: Sequence[Nest], shared: Sequence[SharedAxis]) -> None:

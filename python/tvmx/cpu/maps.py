@@ -7,7 +7,7 @@ from tvm import ir
 
 from tvmx.cpu import vectors
 from tvmx.cpu.builder import Builder
-from tvmx.cpu.evaluate import Point, lanes_for, offset_of
+from tvmx.cpu.evaluate import Point, lane_stride, lanes_for, offset_of
 from tvmx.cpu.loops import chunk_size, for_items, is_ragged, merge_axes, origin
 from tvmx.cpu.vectors import SCALAR, Lanes, for_vectors
 from tvmx.kernel.index import Env, Index, ceil_div, estimate, is_static, least, product
@@ -67,10 +67,12 @@ def output_lanes(b: Builder, nest: Nest, axis: ir.Var, extent: Index) -> Lanes:
     return lanes_for(b, nest).fitting(extent)
 
 
-def gathers(b: Builder, nest: Nest, expr: ir.Expr, axis: ir.Var) -> int:
+def gathers(b: Builder, nest: Nest, expr: ir.Expr, axis: ir.Var, lanes: Lanes) -> int:
     """How many of an expression's loads would be scattered by vectors along an axis."""
-    strides = (offset_of(b, nest, load).strides.get(axis, -1) for load in nest.loads(expr))
-    return sum(not (is_static(stride, 0) or is_static(stride, 1)) for stride in strides)
+    strides = (lane_stride(b, nest, load, axis, lanes) for load in nest.loads(expr))
+    return sum(
+        stride is None or not (is_static(stride, 0) or is_static(stride, 1)) for stride in strides
+    )
 
 
 def is_transposed(
@@ -78,7 +80,9 @@ def is_transposed(
 ) -> bool:
     """Whether a block of values is better read along its rows' axis and then transposed."""
     worthwhile = 1 < lanes.count <= 2 * estimate(rows.count)
-    return worthwhile and gathers(b, nest, value, rows.axis) < gathers(b, nest, value, columns)
+    return worthwhile and gathers(b, nest, value, rows.axis, lanes) < gathers(
+        b, nest, value, columns, lanes
+    )
 
 
 def read_block(

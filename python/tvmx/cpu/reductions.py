@@ -46,7 +46,7 @@ def emit_reduction(b: Builder, nest: Nest, env: Env, work: int) -> None:
     def speed(axis: ir.Var, extent: Index, lanes: Lanes) -> float:
         size = estimate(extent)
         busy = size / max(estimate(ceil_div(size, lanes.count)), 1)
-        return busy / (1 + GATHER_COST * gathers(b, nest, reduction.term, axis))
+        return busy / (1 + GATHER_COST * gathers(b, nest, reduction.term, axis, lanes))
 
     widest = lanes_for(b, nest)
     along = max(reversed(taps), key=lambda axis: speed(axis, taps[axis], widest), default=None)

@@ -54,7 +54,7 @@ from tvmx.target import Cpu
 
 # With fewer channels, the transforms cost more than the products save.
 MIN_CHANNELS = 32
-MIN_BLOCK = 16  # patches
+MIN_BLOCK, MAX_BLOCK = 16, 42  # patches
 MIN_CHUNK = 16  # channels
 
 
@@ -105,7 +105,8 @@ def choose_plan(
     # Each block transforms the filters again, which costs about as much as three more patches.
     if POINTS**2 * (patches + 3) > 0.7 * TAPS**2 * images * height * width:
         return None
-    most = max(cpu.l2_bytes * 3 // 5 // (POINTS**2 * inputs * FLOAT), MIN_BLOCK)
+    patch_bytes = POINTS**2 * (inputs + 2 * cpu.lanes()) * FLOAT  # its inputs and its sums
+    most = min(max(cpu.l2_bytes * 2 // 3 // patch_bytes, MIN_BLOCK), MAX_BLOCK)
     blocks = -(-patches // most)
     if patches >= MIN_BLOCK * cpu.cores:
         blocks = -(-blocks // cpu.cores) * cpu.cores

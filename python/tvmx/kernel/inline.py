@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 import tvm_ffi
 from tvm import ir, tirx
 
-from tvmx.kernel.index import Index, as_expr, as_index, estimate, is_static, product, same
+from tvmx.kernel.index import Index, as_expr, as_index, estimate, is_static, product
 from tvmx.kernel.nest import Access, Nest, Reduction, empty_nest
+from tvmx.kernel.simplify import simplify_index
 from tvmx.kernel.stages import (
     Stage,
     StagedKernel,
@@ -123,7 +124,7 @@ def plan_nests(kernel: StagedKernel, keep: Collection[Tensor] = ()) -> list[Nest
     """Return the nests of a kernel, producers first. Tensors in `keep` get a nest of their own."""
     inliner = _Inliner(kernel)
     nests = []
-    for stage in reversed(kernel.stages):
+    for stage in map(_with_simple_indices, reversed(kernel.stages)):
         uses = inliner.uses.pop(stage.tensor, [])
         stored = stage.tensor.param is not None or stage.tensor in keep
         if stored or (uses and not _should_inline(stage, uses)):
@@ -132,6 +133,20 @@ def plan_nests(kernel: StagedKernel, keep: Collection[Tensor] = ()) -> list[Nest
             for use in uses:
                 inliner.inline(stage, use)
     return nests[::-1]
+
+
+def _with_simple_indices(stage: Stage) -> Stage:
+    """Simplify a view's indices while its exact range is known: under a guard it no longer is."""
+    load = stage.value
+    if not isinstance(load, ir.TensorLoad) or stage.combiner is not None:
+        return stage
+    nodes = [node for index in load.indices for node in subexpressions(index)]
+    if any(isinstance(node, ir.TensorLoad) or dtype_of(node) != "int64" for node in nodes):
+        return stage
+    pairs = zip(stage.axes, stage.tensor.shape, strict=True)
+    extents = {axis: extent for axis, extent in pairs if axis is not None}
+    indices = [as_expr(simplify_index(index, extents)) for index in load.indices]
+    return replace(stage, value=tirx.BufferLoad(load.source, indices))
 
 
 def _should_inline(stage: Stage, uses: list[_Use]) -> bool:
@@ -151,17 +166,12 @@ def _should_inline(stage: Stage, uses: list[_Use]) -> bool:
 
 
 def _is_epilogue(use: _Use) -> bool:
-    """Whether the use's nest reads each element of the reduction exactly once."""
+    """Whether the use's nest reads each element of the reduction at most once."""
     nest = use.nest
     if nest.reduction is not None or use.guarded:
         return False
-    unvisited = dict(nest.extents)
-    for coord, extent in zip(use.access.coords, use.access.tensor.shape, strict=True):
-        if is_static(extent, 1):
-            continue
-        if not isinstance(coord, ir.Var) or not same(unvisited.pop(coord, -1), extent):
-            return False
-    return not unvisited
+    moving = [coord for coord in use.access.coords if not is_static(coord)]
+    return len(moving) == len(nest.axes) and set(moving) == set(nest.axes)
 
 
 def _is_view(value: ir.Expr) -> bool:

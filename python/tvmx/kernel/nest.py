@@ -9,12 +9,14 @@ from tvm import ir, sym, tirx
 from tvmx.kernel.index import (
     Index,
     as_index,
+    ceil_div,
     dot,
     estimate,
     is_static,
     product,
     quotient,
     row_major,
+    same,
     substitute,
     variables,
 )
@@ -69,6 +71,7 @@ class Nest:
     # The element of an inlined stage that a name stands for.
     origins: dict[ir.Var, Access] = field(default_factory=dict)
     _offsets: dict[tuple[Access, bool], Offset] = field(default_factory=dict)
+    _aligned: dict[tuple[Index, ir.Var, int], int | None] = field(default_factory=dict)
     _reached: dict[ir.Var, dict[ir.Var, None]] = field(default_factory=dict)
 
     def size(self, axes: Iterable[ir.Var] | None = None) -> Index:
@@ -109,6 +112,19 @@ class Nest:
             flat = dot(access.coords, row_major(access.tensor.shape) if key[1] else strides or ())
             self._offsets[key] = self._split_linear(flat)
         return self._offsets[key]
+
+    def aligned_stride(self, offset: Offset, axis: ir.Var, run: int) -> int | None:
+        """The stride, if 0 or 1, within each aligned run of an axis that a reshape cuts up."""
+        key = (offset.rest, axis, run)
+        if key not in self._aligned:
+            self._aligned[key] = None
+            if not any(var in self.values for var in variables(offset.rest)):
+                start, step = tirx.Var("start", "int64"), tirx.Var("step", "int64")
+                extents = self.extents | {start: ceil_div(self.extents[axis], run), step: run}
+                first, later = (substitute(offset.rest, {axis: start * run + i}) for i in (0, step))
+                gap = simplify_index(later - first, extents)
+                self._aligned[key] = 0 if same(gap, 0) else 1 if same(gap, step) else None
+        return self._aligned[key]
 
     def simplify(self, index: Index) -> Index:
         return simplify_index(index, self.extents)

@@ -24,7 +24,7 @@ class FusionKind(IntEnum):
 def MarkElementwise() -> Pass:
     """Mark kernels that read at their own position, though they index a unit dimension with 0.
 
-    AnnotateTIROpPattern takes those for broadcasts, which cannot be the epilogue of a matmul or a convolution.
+    AnnotateTIROpPattern takes those for broadcasts, which cannot be a matmul's epilogue.
     """
 
     def mark(func: tirx.PrimFunc, _mod: IRModule, _ctx: PassContext) -> tirx.PrimFunc:

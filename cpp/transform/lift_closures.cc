@@ -89,6 +89,7 @@ class Lifter {
     }
 
     std::vector<Type> param_types;
+    param_types.reserve(params.size());
     for (const Var& param : params) param_types.push_back(param.ty());
     const ir::FuncType ty = ir::FuncType(inner.ty()).with_params(param_types);
     const GlobalVar global = GlobalVar::Make(name, ty);

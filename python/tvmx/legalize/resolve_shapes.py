@@ -194,7 +194,7 @@ class _Site:
         self._matched.setdefault(operand, {})[axis] = extent
 
     def fitted_call(self) -> Call:
-        """Return the call on the new operands, cast to the matched extents if inference needs it."""
+        """Return the call on the new operands, cast to the matched extents if TVM needs that."""
         call = self._call
         if not all(map(Expr.same_as, flat_operands(call), self.operands)):
             call = self._builder.normalize(with_flat_operands(call, self.operands))

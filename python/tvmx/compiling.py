@@ -61,10 +61,10 @@ def compile_imported(imported: Imported, threads: int | None = None) -> Model:
 
 
 def _target_for(target: TargetLike, threads: int | None) -> Target:
-    target = resolve_target(target)
-    if checked_threads(threads) is None or target.kind.name != "llvm":
-        return target
-    return Target({**target.export(), "num-cores": threads})
+    resolved = resolve_target(target)
+    if checked_threads(threads) is None or resolved.kind.name != "llvm":
+        return resolved
+    return Target({**resolved.export(), "num-cores": threads})
 
 
 def _build(imported: Imported, target: Target) -> tuple[Module, Manifest]:

@@ -5,6 +5,7 @@ once. Each command's work is the `main` of the module with its name in `tvmx.cli
 """
 
 import importlib
+import os
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -62,6 +63,8 @@ DYNAMIC = 64
 
 
 def _run(command: str, options: dict[str, Any]) -> NoReturn:
+    # Otherwise importing TVM imports torch, if it is installed, which takes seconds.
+    os.environ.setdefault("TVM_FFI_DISABLE_TORCH_C_DLPACK", "1")
     raise typer.Exit(importlib.import_module("tvmx.cli.execute").execute(command, options))
 
 

@@ -64,7 +64,8 @@ def main() -> None:
         for backend in args.backends:
             with tempfile.TemporaryDirectory() as cache:
                 command = [sys.executable, __file__, "--child", "--models", name]
-                env = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": cache}
+                # The scripts beside this one must not hide packages that transformers imports.
+                env = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": cache, "PYTHONSAFEPATH": "1"}
                 output = subprocess.check_output([*command, "--backends", backend], env=env)
             row = json.loads(output.splitlines()[-1])
             print(

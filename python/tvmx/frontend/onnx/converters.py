@@ -35,15 +35,87 @@ def _unless(reason: str, applies: Callable[[Node], Any]) -> Converter:
     return convert
 
 
-def _has_variable_options(node: Node) -> bool:
-    return any(value is not None and not is_constant(value) for value in node.inputs[2:])
+def pool(node: Node) -> list[Value]:
+    size = node.attr("kernel_shape")
+    strides, dilations = (node.attr(name) or [1] * len(size) for name in ("strides", "dilations"))
+    if node.attr("ceil_mode") and node.attr("count_include_pad") and max(dilations) > 1:
+        raise NotImplementedError("counting the padding of a dilated window is not supported")
+    if b"SAME" not in node.attr("auto_pad"):
+        return stock.convert(node)
+    # TVM miscounts this padding.
+    extents = extents_of(node.input(0))[2:]
+    if any(not isinstance(n, int) and s > 1 for n, s in zip(extents, strides, strict=True)):
+        raise NotImplementedError("automatic padding needs fixed sizes")
+    totals = [
+        max(0, (k - 1) * dilation - ((n - 1) % stride if stride > 1 else 0))
+        for n, k, stride, dilation in zip(extents, size, strides, dilations, strict=True)
+    ]
+    less, more = [n // 2 for n in totals], [n - n // 2 for n in totals]
+    pads = less + more if node.attr("auto_pad") == b"SAME_UPPER" else more + less
+    return stock.convert(replace(node, attrs=node.attrs | {"auto_pad": b"NOTSET", "pads": pads}))
 
 
-def _pads_a_dilated_window(node: Node) -> bool:
-    pads_itself = b"SAME" in node.attr("auto_pad") or (
-        node.attr("ceil_mode") and node.attr("count_include_pad")
+def resize(node: Node) -> list[Value]:
+    if node.op == "Upsample" or node.opset < 11:
+        scales = node.input(1)
+        scales = relax.const(list(node.attr("scales")), "float32") if scales is None else scales
+        if not is_constant(scales) or scales.value.numpy().min() < 1:
+            raise NotImplementedError("its scales must be constants of at least 1")
+        attrs = {"coordinate_transformation_mode": b"asymmetric", "nearest_mode": b"floor"}
+        attrs["mode"] = node.attr("mode")
+        node = replace(
+            node, op="Resize", opset=13, inputs=[node.input(0), None, scales], attrs=attrs
+        )
+    if _rounds_its_size(node):
+        raise NotImplementedError("a scale that gives no whole size is not supported")
+    return stock.convert(node)
+
+
+def _inverts_flattened(node: Node) -> bool:
+    return node.output_count > 2 and node.attr("axis") is None and node.tensor(0).ty.ndim > 1
+
+
+def _rounds_its_size(node: Node) -> bool:
+    """TVM then samples by the ratio of the sizes, and ONNX by the scale."""
+    scales = node.input(2)
+    factors = scales.value.numpy().tolist() if is_constant(scales) else ()
+    extents = extents_of(node.input(0))
+    sizes = [extents[axis] for axis in node.attr("axes") or range(len(extents))]
+    exact = (f * n if isinstance(n, int) else f for f, n in zip(factors, sizes, strict=False))
+    return any(abs(size - int(size)) > 1e-4 for size in exact)
+
+
+def _crops_and_mirrors(node: Node) -> bool:
+    widths = node.attr("pads") or node.integers(1) or ()
+    return node.attr("mode") != b"constant" and any(isinstance(n, int) and n < 0 for n in widths)
+
+
+def _in_float32(node: Node) -> list[Value]:
+    """For reductions of several steps, whose inner values would overflow 16 bits."""
+    x = node.tensor(0)
+    if dtype_of(x) not in ("float16", "bfloat16"):
+        return stock.convert(node)
+    (result,) = stock.convert(
+        replace(node, inputs=[node.emit(x.astype("float32")), *node.inputs[1:]])
     )
-    return pads_itself and any(dilation > 1 for dilation in node.attr("dilations") or ())
+    return [op.astype(result, dtype_of(x))]
+
+
+def non_max_suppression(node: Node) -> list[Value]:
+    if any(value is not None and not is_constant(value) for value in node.inputs[2:]):
+        raise NotImplementedError("its limits must be constants")
+    inputs = [node.input(index) for index in range(5)]
+    # TVM drops a box whose overlap equals the threshold, and ONNX keeps it.
+    threshold = np.float32(0 if inputs[3] is None else inputs[3].value.numpy().item())
+    inputs[3] = as_constant(np.asarray(np.nextafter(threshold, np.float32(2))))
+    least = -np.inf if inputs[4] is None else inputs[4].value.numpy().item()
+    if least < 0:
+        # TVM drops negative scores, so each is replaced by a positive number of the same rank.
+        rank = op.argsort(op.argsort(inputs[1], descending=True)).astype("float32")
+        zero, one = relax.const(0.0), relax.const(1.0)
+        inputs[1] = node.emit(op.where(inputs[1] > relax.const(least), one / (rank + one), zero))
+        inputs[4] = zero
+    return stock.convert(replace(node, inputs=inputs))
 
 
 def cast(node: Node) -> list[Value]:
@@ -112,10 +184,9 @@ def _f64(number: float) -> ir.Expr:
 
 
 CONVERTERS: dict[str, Converter] = {
-    **dict.fromkeys(
-        ("AveragePool", "LpPool", "MaxPool"),
-        _unless("automatic padding of a dilated window", _pads_a_dilated_window),
-    ),
+    **dict.fromkeys(("ReduceL2", "ReduceLogSum", "ReduceLogSumExp"), _in_float32),
+    **dict.fromkeys(("Resize", "Upsample"), resize),
+    **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), pool),
     "BatchNormalization": _unless(
         "training", lambda n: n.attr("training_mode") or n.output_count > 1
     ),
@@ -125,7 +196,8 @@ CONVERTERS: dict[str, Converter] = {
     "IsInf": is_infinite,
     "LpNormalization": lp_normalization,
     "MeanVarianceNormalization": _by_definition,
-    "NonMaxSuppression": _unless("a limit that is not a constant", _has_variable_options),
+    "NonMaxSuppression": non_max_suppression,
+    "Pad": _unless("a negative width in this mode", _crops_and_mirrors),
     "Pow": power,
     "ConstantOfShape": shape_ops.constant_of_shape,
     "Dropout": dropout,
@@ -138,4 +210,5 @@ CONVERTERS: dict[str, Converter] = {
     "Shape": shape_ops.shape,
     "Size": shape_ops.size,
     "Slice": shape_ops.slice_,
+    "Unique": _unless("the inverse of a flattened tensor", _inverts_flattened),
 }

@@ -20,6 +20,7 @@ from tvmx.frontend.onnx.values import (
     from_elements,
     is_never_negative,
 )
+from tvmx.kernel.index import greatest
 from tvmx.transform.rewriter import as_constant
 
 _NO_END = 2**31 - 1  # exporters write this or more for "to the end"
@@ -89,14 +90,16 @@ def slice_(node: Node) -> list[Value]:
         starts, ends, axes, steps = map(node.integers, range(1, 5))
     axes = [axis % x.ty.ndim for axis in axes or range(len(starts))]
     steps, old = steps or [1] * len(axes), extents_of(x)
-    promised = {}
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        if _is(step, 1) and isinstance(old[axis], int) and isinstance(end, ir.Expr):
+    starts, ends, promised = list(map(_tamed, starts)), list(map(_tamed, ends)), {}
+    for i, (axis, start, end, step) in enumerate(zip(axes, starts, ends, steps, strict=True)):
+        if isinstance(step, int) and step < 0 and isinstance(start, int) and start < -1:
+            starts[i] = greatest(start, 0 - old[axis])  # ONNX moves it onto the first element
+        elif _is(step, 1) and isinstance(old[axis], int) and isinstance(end, ir.Expr):
             if is_never_negative(end) and (isinstance(start, ir.Expr) or start >= 0):
                 promised[axis] = end - start
-        elif isinstance(old[axis], ir.Expr) and isinstance(end, int) and end >= _NO_END:
-            ends = [old[axis] if a == axis else e for a, e in zip(axes, ends, strict=True)]
-    result = node.emit(op.strided_slice(x, axes, list(starts), list(ends), list(steps)))
+        elif isinstance(old[axis], ir.Expr) and _is(end, _NO_END):
+            ends[i] = old[axis]
+    result = node.emit(op.strided_slice(x, axes, starts, ends, list(steps)))
     if not promised:
         return [result]
     # A table cut to a dynamic length must be known to have that length, for the ops that follow.
@@ -130,6 +133,11 @@ def _resolved_at_run_time(node: Node) -> ir.Expr:
         sizes = op.where(op.equal(sizes, tensor(0)), tensor([*old, *[0] * rank][:rank]), sizes)
     rest = tensor(math.prod(old)) / op.maximum(op.abs(op.prod(sizes)), tensor(1))
     return node.emit(op.where(op.equal(sizes, tensor(-1)), rest, sizes))
+
+
+def _tamed(bound: Any) -> Any:
+    """The extremes of int64 would overflow in the arithmetic on a dynamic extent."""
+    return max(-_NO_END, min(bound, _NO_END)) if isinstance(bound, int) else bound
 
 
 def _is(size: Any, number: int) -> bool:

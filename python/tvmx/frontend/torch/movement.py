@@ -6,7 +6,7 @@ from tvm import ir, relax, tirx
 from tvm.relax import op
 
 from tvmx.frontend.torch.step import Step, converts, require
-from tvmx.kernel.index import as_index, greatest, least
+from tvmx.kernel.index import as_index, greatest, is_static, least
 from tvmx.transform.rewriter import shape_of, tensor_dtype
 
 
@@ -30,6 +30,11 @@ def fill(step: Step, _like: Any, value: Any, *_options: Any) -> ir.Expr:
     return step.spread(value)
 
 
+@converts("empty.memory_format", "empty_strided", "empty_permuted")
+def empty(step: Step, *_: Any) -> ir.Expr:
+    return step.spread(0)
+
+
 @converts("arange.start_step")
 def arange(step: Step, start: Any, _end: Any, stride: Any, *_options: Any) -> ir.Expr:
     wide = "float64" if "float" in step.dtype else "int64"
@@ -47,9 +52,20 @@ def permute(step: Step, x: ir.Expr, axes: list[int]) -> ir.Expr:
 @converts("slice.Tensor")
 def slice_(step: Step, x: ir.Expr, axis: int, start: Any, _end: Any, stride: Any) -> ir.Expr:
     axis %= x.ty.ndim
-    extent = shape_of(x)[axis]
-    first = least(greatest(_from_start(0 if start is None else start, extent), 0), extent)
+    first = _clamped(start, shape_of(x)[axis])
     return _take_run(x, axis, first, as_index(step.shape[axis]), stride)
+
+
+@converts("slice_scatter")
+def replace_slice(step: Step, x: ir.Expr, part: ir.Expr, axis: int, *bounds: Any) -> ir.Expr:
+    start, _end, stride = bounds
+    require(stride == 1, "a step is not supported")
+    axis %= x.ty.ndim
+    extent = shape_of(x)[axis]
+    first = _clamped(start, extent)
+    end = first + shape_of(part)[axis]
+    before, after = _take_run(x, axis, 0, first, 1), _take_run(x, axis, end, extent - end, 1)
+    return op.concat([before, step.tensor(part, step.dtype), after], axis)
 
 
 @converts("select.int")
@@ -109,7 +125,7 @@ def gather(step: Step, x: ir.Expr, axis: int, indices: ir.Expr, _sparse_grad: bo
     return op.gather_elements(x, indices, axis % x.ty.ndim)
 
 
-@converts("index.Tensor")
+@converts("index.Tensor", "_unsafe_index.Tensor")
 def index(step: Step, x: ir.Expr, indices: list[ir.Expr | None]) -> ir.Expr:
     """Indexes adjacent axes, by flattening them into one."""
     axes = [axis for axis, picks in enumerate(indices) if picks is not None]
@@ -133,6 +149,12 @@ def _from_start(position: Any, extent: Any) -> Any:
     if isinstance(position, int):
         return position + extent if position < 0 else position
     return tirx.Select(position < 0, position + extent, position)
+
+
+def _clamped(start: Any, extent: Any) -> Any:
+    if start is None or is_static(start, 0):
+        return 0
+    return least(greatest(_from_start(start, extent), 0), extent)
 
 
 def _take_run(x: ir.Expr, axis: int, first: Any, count: Any, stride: Any) -> ir.Expr:

@@ -131,6 +131,26 @@ def gelu(step: Step, x: ir.Expr, approximate: str) -> ir.Expr:
     return (op.nn.gelu_tanh if approximate == "tanh" else op.nn.gelu)(step.tensor(x))
 
 
+@converts("elu")
+def elu(step: Step, x: ir.Expr, alpha: float, scale: float, input_scale: float) -> ir.Expr:
+    below = scaled(step, expm1(step, scaled(step, x, input_scale)), alpha * scale)
+    return op.where(step.tensor(x) > step.tensor(0), scaled(step, x, scale), below)
+
+
+@converts("expm1")
+def expm1(step: Step, x: ir.Expr) -> ir.Expr:
+    """Near zero, subtracting one would lose the digits that this op is for."""
+    x, one = step.tensor(x), step.tensor(1)
+    power = step.emit(op.exp(x))
+    return op.where(op.abs(x) < one, op.tanh(x / step.tensor(2)) * (power + one), power - one)
+
+
+@converts("log1p")
+def log1p(step: Step, x: ir.Expr) -> ir.Expr:
+    x, one, two = step.tensor(x), step.tensor(1), step.tensor(2)
+    return op.where(op.abs(x) < one / two, two * op.atanh(x / (x + two)), op.log(x + one))
+
+
 @converts("leaky_relu")
 def leaky_relu(step: Step, x: ir.Expr, slope: float) -> ir.Expr:
     return op.where(step.tensor(x) > step.tensor(0), step.tensor(x), multiply(step, x, slope))

@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 import torch
+from torch._decomp import get_decompositions
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
@@ -28,6 +29,12 @@ Source: TypeAlias = ExportedProgram | PathLike
 
 # Checks of what tracing assumed of types and sizes. A model's inputs are checked instead.
 _ASSUMPTIONS = (torch.ops.aten._assert_tensor_metadata.default,)
+
+# An export keeps these whole, though PyTorch can decompose them.
+_UPSAMPLING = [
+    getattr(torch.ops.aten, f"upsample_{kind}")
+    for kind in ("nearest1d", "nearest2d", "nearest3d", "linear1d", "bilinear2d", "bicubic2d")
+]
 
 
 def fingerprint(source: Source) -> bytes | None:
@@ -57,6 +64,7 @@ def read_program(source: Source) -> ExportedProgram:
         table = torch.export.default_decompositions()
         for op in CONVERTERS.keys() & set(table):
             del table[op]
+        table.update(get_decompositions(_UPSAMPLING))
         return program.run_decompositions(table)
 
 

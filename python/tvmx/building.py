@@ -11,7 +11,7 @@ from tvm.target import Target
 
 from tvmx.driver import run_phases, run_step
 from tvmx.pipeline import phases
-from tvmx.target import TargetLike, resolve_target
+from tvmx.target import TargetLike, is_bare, resolve_target
 from tvmx.transform import CheckCpu
 
 
@@ -32,7 +32,7 @@ def build(
     mod = as_module(mod)
     target = resolve_target(target)
     if not any(isinstance(func, relax.Function) for func in mod.functions.values()):
-        scheduled = get_pipeline(target)(mod)
+        scheduled = pipeline_pass(target)(mod)
         return run_step(
             "codegen", lambda m: tvm.compile(m, target, tir_pipeline=tir_pipeline), scheduled
         )
@@ -48,7 +48,7 @@ def build(
         return link(mod, relax_pipeline)
     if exec_mode not in ("bytecode", "compiled"):
         raise ValueError(f"exec_mode must be 'bytecode' or 'compiled', not {exec_mode!r}")
-    lowered = get_pipeline(target)(mod)
+    lowered = pipeline_pass(target)(mod)
     # The check is a module apart, which neither a system library nor compiled VM code can find.
     if not system_lib and exec_mode == "bytecode":
         lowered = CheckCpu(target)(lowered)
@@ -56,21 +56,33 @@ def build(
 
 
 def get_pipeline(target: TargetLike = None) -> Pass:
-    """Return the passes of `build` as one Pass. With no target, it takes the one in scope."""
-    return pipeline_pass(None if target is None else resolve_target(target))
+    """Return the passes of `build` as one Pass.
+
+    With no target, or one that names no CPU, it obeys the target that `relax.build` puts in scope.
+    """
+    return _scoped_pipeline(target, last="lower")
 
 
 def get_zero_pipeline(target: TargetLike = None) -> Pass:
     """Return the passes up to fusion, the counterpart of TVM's "zero" pipeline."""
-    return pipeline_pass(None if target is None else resolve_target(target), last="fuse")
+    return _scoped_pipeline(target, last="fuse")
 
 
-def pipeline_pass(target: Target | None, last: str = "lower") -> Pass:
-    """Return the phases up to `last` for exactly this target, or else for the one in scope."""
+def _scoped_pipeline(target: TargetLike, last: str) -> Pass:
+    def run(mod: IRModule, _: PassContext) -> IRModule:
+        chosen = Target.current(allow_none=True)
+        if target is not None and not (chosen and is_bare(target) and chosen.kind.name == "llvm"):
+            chosen = resolve_target(target)
+        return pipeline_pass(chosen or Target("llvm"), last)(mod)
+
+    return module_pass(run, opt_level=0, name="tvmx")
+
+
+def pipeline_pass(target: Target, last: str = "lower") -> Pass:
+    """Return the phases up to `last` for exactly this target."""
 
     def run(mod: IRModule, _: PassContext) -> IRModule:
-        chosen = target or Target.current(allow_none=True) or Target("llvm")
-        return run_phases(mod, chosen, phases(chosen), last)
+        return run_phases(mod, target, phases(target), last)
 
     return module_pass(run, opt_level=0, name="tvmx")
 

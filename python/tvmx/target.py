@@ -53,14 +53,20 @@ def resolve_target(target: TargetLike) -> Target:
     """Return the target to build for: an LLVM target that names no CPU means this machine's."""
     if target is None:
         target = Target.current(allow_none=True) or "llvm"
-    if not isinstance(target, Target):
-        target = Target(target)
-    names_a_cpu = any(target.attrs.get(key) for key in ("mcpu", "mattr")) or (
-        target.attrs.get("mtriple", _host_triple()) != _host_triple()
-    )
-    if target.kind.name != "llvm" or names_a_cpu:
-        return target
-    return Target({**target.export(), **_host_cpu()})
+    target = _as_target(target)
+    return Target({**target.export(), **_host_cpu()}) if is_bare(target) else target
+
+
+def is_bare(target: TargetLike) -> bool:
+    """Whether a target is LLVM with no CPU, features or triple of its own."""
+    target = _as_target(target)
+    names_a_cpu = any(target.attrs.get(key) for key in ("mcpu", "mattr"))
+    is_native = target.attrs.get("mtriple", _host_triple()) == _host_triple()
+    return target.kind.name == "llvm" and is_native and not names_a_cpu
+
+
+def _as_target(target: TargetLike) -> Target:
+    return target if isinstance(target, Target) else Target(target)
 
 
 def describe_cpu(target: Target) -> Cpu:

@@ -47,7 +47,7 @@ ROUTES = {
     "by name": lambda mod, target: relax.build(mod, target, relax_pipeline="tvmx"),
     "tvm.compile": lambda mod, target: tvm.compile(mod, target, relax_pipeline="tvmx"),
     "as a pass": lambda mod, target: relax.build(
-        mod, resolve_target(target), relax_pipeline=tvmx.get_pipeline(target)
+        mod, target, relax_pipeline=tvmx.get_pipeline(target)
     ),
     "after tvmx_zero": lambda mod, target: tvmx.build(relax.get_pipeline("tvmx_zero")(mod), target),
     "stock after tvmx_zero": lambda mod, t: relax.build(relax.get_pipeline("tvmx_zero")(mod), t),
@@ -60,8 +60,10 @@ def test_routes(route):
     check(ROUTES[route])
 
 
-def test_a_pipeline_for_this_cpu_under_a_generic_target():
-    check(lambda mod, target: relax.build(mod, target, relax_pipeline=tvmx.get_pipeline(target)))
+def test_kernels_for_this_cpu_stay_right_under_a_generic_code_generator():
+    lowered = tvmx.get_pipeline("llvm")(module_for(op.exp, [X]))
+    run = compiled(lowered, lambda mod, target: relax.build(mod, target, relax_pipeline=None))
+    np.testing.assert_allclose(run(X), np.exp(X), rtol=1e-6)
 
 
 def test_inputs_are_not_changed():

@@ -13,7 +13,6 @@ from tvmx.cpu.contraction import Contraction
 from tvmx.cpu.gemm import MIN_ROWS_TO_PACK
 from tvmx.cpu.generic import allocate_slices, emit_nest
 from tvmx.cpu.tile import (
-    TAIL_ROWS,
     Left,
     Place,
     Product,
@@ -28,6 +27,7 @@ from tvmx.kernel.index import (
     Index,
     ceil_div,
     estimate,
+    is_static,
     product,
 )
 from tvmx.kernel.nest import Nest
@@ -62,7 +62,9 @@ def emit_attention(
         # Weights are better packed once, at compile time.
         if any(load.tensor in written | b.constants for load in c.nest.loads(c.right)):
             return None
-    fitting = [tile for tile in tiles_for(b.cpu) if BLOCK_ROWS % tile.rows == 0]
+    fitting = [
+        tile for tile in tiles_for(b.cpu, is_static(extent_of(row))) if BLOCK_ROWS % tile.rows == 0
+    ]
     tiles = [choose_tile(iter(fitting), BLOCK_ROWS, estimate(c.columns)) for c in products]
     _emit(b, nests, list(zip(products, tiles, strict=True)), batch, row)
     return f"attention: tiles {' and '.join(map(str, tiles))}"
@@ -101,7 +103,7 @@ def _emit(
 
 def _prepare(b: Builder, c: Contraction, tile: Tile) -> _Step:
     size = ceil_div(c.columns, tile.columns) * tile.columns * c.nest.size(c.reduction.axes)
-    sums = b.scratch((tile.rows + TAIL_ROWS) * tile.columns, "float32", "sums")
+    sums = b.scratch(tile.rows * tile.columns, "float32", "sums")
     return _Step(c, tile, b.scratch(size, "float32", "panels"), sums)
 
 

@@ -20,28 +20,47 @@ from tvmx.transform.rewriter import (
 
 # A kernel on smaller tensors costs too little on each call to be worth compiling twice.
 MIN_ELEMENTS = 4096
+# How many such small kernels in a row are folded for the sake of a large one after them.
+MAX_SMALL_STEPS = 4
 
 
 def FoldKernels() -> Pass:
     """Fold what NumPy did not, such as a resized table of positions, with the kernel itself."""
-    return ApplyRules([_run_kernel], name="tvmx.cpu.FoldKernels")
+    return ApplyRules([_fold_large], name="tvmx.cpu.FoldKernels")
 
 
-def _run_kernel(graph: Graph, call: ir.Expr) -> ir.Expr | None:
+def _fold_large(graph: Graph, call: ir.Expr) -> ir.Expr | None:
+    if not _is_foldable(graph, call, MAX_SMALL_STEPS):
+        return None
+    largest = max(estimate(product(shape_of(x))) for x in (call, *call.args[1].fields))
+    return relax.const(_run(graph, call)) if largest >= MIN_ELEMENTS else None
+
+
+def _is_foldable(graph: Graph, call: ir.Expr, steps: int) -> bool:
     if op_name(call) != "relax.call_tir" or not isinstance(call.ty, relax.TensorType):
-        return None
+        return False
     operands = list(call.args[1].fields)
-    if not (operands and all(map(is_constant, operands)) and is_worth_folding(call, operands)):
-        return None
-    if max(estimate(product(shape_of(x))) for x in (call, *operands)) < MIN_ELEMENTS:
-        return None
-    func: tirx.PrimFunc = graph.mod[call.args[0]]
+    for operand in operands:
+        source = graph.producer(operand, "relax.call_tir") if steps else None
+        if not (
+            is_constant(operand) or (source is not None and _is_foldable(graph, source, steps - 1))
+        ):
+            return False
+    if not (operands and is_worth_folding(call, operands)):
+        return False
     try:
-        read_stages(func)  # such a kernel is pure, and raises nothing
+        read_stages(graph.mod[call.args[0]])  # such a kernel is pure, and raises nothing
     except NotStagedError:
-        return None
-    host = resolve_target("llvm")
-    scheduled = schedule_kernel(func.with_attr("global_symbol", "main"), describe_cpu(host)).func
+        return False
+    return True
+
+
+def _run(graph: Graph, value: ir.Expr) -> tvm.runtime.Tensor:
+    if is_constant(value):
+        return value.value
+    call, host = graph.definition(value), resolve_target("llvm")
+    func = graph.mod[call.args[0]].with_attr("global_symbol", "main")
+    kernel = tirx.build(schedule_kernel(func, describe_cpu(host)).func, host)
     result = tvm.runtime.empty(shape_of(call), tensor_dtype(call))
-    tirx.build(scheduled, host)(*(operand.value for operand in operands), result)
-    return relax.const(result)
+    kernel(*(_run(graph, operand) for operand in call.args[1].fields), result)
+    return result

@@ -10,9 +10,6 @@ from tvmx.cpu.loops import Loops, merge_axes, point_at
 from tvmx.cpu.tile import (
     FLOAT,
     LINE,
-    MAX_ROWS,
-    MAX_SCATTERED_ROWS,
-    TAIL_ROWS,
     Left,
     Place,
     Product,
@@ -24,6 +21,7 @@ from tvmx.cpu.tile import (
     tiles_for,
 )
 from tvmx.kernel.index import (
+    TYPICAL_EXTENT,
     Env,
     Index,
     ceil_div,
@@ -68,9 +66,9 @@ def emit_gemm(b: Builder, c: Contraction) -> str | None:
     nest = c.nest
     rows = merge_axes(b, nest, c.rows)
     m, n, k = (estimate(nest.size(axes)) for axes in (c.rows, [c.column], c.reduction.axes))
-    scattered = len(merge_axes(b, nest, c.rows, c.left)) > 1
-    tiles = tiles_for(b.cpu, MAX_SCATTERED_ROWS if scattered else MAX_ROWS)
-    tile = choose_tile(tiles, m, n, b.cpu.cores)
+    is_fixed = is_static(nest.size(c.rows))
+    tiles = tiles_for(b.cpu, is_fixed and len(merge_axes(b, nest, c.rows, c.left)) <= 1)
+    tile = choose_tile(tiles, m if is_fixed else TYPICAL_EXTENT, n, b.cpu.cores)
     batch = {axis: nest.extents[axis] for axis in c.batch}
     packed = c.pack_constant(b, tile, batch, c.depth_axes())
     if packed is None and m < MIN_ROWS_TO_PACK:
@@ -98,7 +96,7 @@ class _Gemm:
         batches, panel_size = product(self.batch.values()), depth * tile.columns
         with b.share(batches * row_tiles * panels, c.nest.work()) as (first, count):
             kept = most if self.blocking.chunks > 1 else 1
-            sums = b.scratch((kept * tile.rows + TAIL_ROWS) * tile.columns, "float32", "sums")
+            sums = b.scratch(kept * tile.rows * tile.columns, "float32", "sums")
             buffer = self.packed
             if buffer is None:
                 buffer = b.scratch(panel_size, "float32", "panel")
@@ -167,10 +165,9 @@ class _Gemm:
         is_small = int(self.packed.ty.shape[0]) * FLOAT <= b.cpu.l2_bytes // 4
         if is_small and self.blocking.tiles == 1:
             return []  # there is no arithmetic to hide the requests behind
-        share: Index = -(-columns // self.blocking.tiles)
-        lines = estimate(ceil_div(share, LINE))
-        if not is_static(product(self.rows.values())):
-            lines = 2  # there may be few tiles
-            share = b.index(least(ceil_div(columns, tiles), lines * LINE), "share")
+        if is_static(product(self.rows.values())):
+            tiles = self.blocking.tiles
+        share = b.index(ceil_div(columns, tiles), "share")
+        lines = -(-(share if isinstance(share, int) else columns) // LINE)
         start = part.offset + steps * columns + turn * steps * share
         return [Stream(self.packed, b.index(start, "ahead"), share, lines)]

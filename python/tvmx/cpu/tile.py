@@ -8,16 +8,16 @@ from tvm import ir, tirx
 from tvmx.cpu import vectors
 from tvmx.cpu.builder import Builder
 from tvmx.cpu.vectors import Lanes
-from tvmx.kernel.index import Index, as_expr, ceil_div, dot, least, row_major
+from tvmx.kernel.index import Index, as_expr, dot, least, row_major
 from tvmx.target import Cpu
 
 FLOAT = 4  # bytes
 LINE = 16  # floats in a cache line
 MAX_VECTORS = 8
 MAX_ROWS = 14
-# Rows at unrelated addresses each hold a general register.
+# Rows at uneven addresses each hold a general register.
 MAX_SCATTERED_ROWS = 8
-# A symbolic number of rows ends in tiles of this height.
+# A symbolic number of rows ends in a tile of this height, if that is enough.
 TAIL_ROWS = 2
 
 
@@ -37,8 +37,12 @@ class Tile:
         return f"{self.rows}x{self.columns}"
 
 
-def tiles_for(cpu: Cpu, max_rows: int = MAX_ROWS) -> Iterator[Tile]:
-    """Every tile that fits the registers, beside a row of the panel and a broadcast."""
+def tiles_for(cpu: Cpu, evenly_spaced: bool = True) -> Iterator[Tile]:
+    """Every tile that fits the registers, beside a row of the panel and a broadcast.
+
+    Rows are not `evenly_spaced` in a convolution's window, or when their number is symbolic.
+    """
+    max_rows = MAX_ROWS if evenly_spaced else MAX_SCATTERED_ROWS
     spare = 1 if cpu.isa.has_fma else 2
     for count in range(1, MAX_VECTORS + 1):
         for rows in range(1, min(max_rows, (cpu.isa.registers - spare) // count - 1) + 1):
@@ -108,21 +112,23 @@ class Product:
 def multiply(b: Builder, tile: Tile, product: Product, rows: Index, total: Index) -> None:
     """Compute `rows` rows of a tile, out of `total` rows that whole tiles start to cover.
 
-    With a symbolic total, `sums` is written up to the next multiple of TAIL_ROWS.
+    With a symbolic total, a short tile repeats its last row, so `sums` must hold a whole tile.
     """
     if isinstance(rows, int):
-        _multiply_rows(b, tile, product, range(rows), 0)
+        _multiply_rows(b, tile, product, range(rows))
         return
-    with b.when(rows >= tile.rows):
-        _multiply_rows(b, tile, product, range(tile.rows), 0)
+    whole: Sequence[Index]
+    rest: Sequence[Index]
     if isinstance(total, int):
-        with b.otherwise():
-            _multiply_rows(b, tile, product, range(total % tile.rows), 0)
-        return
-    with b.otherwise(), b.loop(ceil_div(rows, TAIL_ROWS)) as turn:
-        first = turn * TAIL_ROWS
-        sources = [least(first + row, rows - 1) for row in range(TAIL_ROWS)]
-        _multiply_rows(b, tile, product, sources, first)
+        whole, rest = range(tile.rows), range(total % tile.rows)
+        is_whole = rows >= tile.rows
+    else:
+        whole = [least(row, rows - 1) for row in range(tile.rows)]
+        rest, is_whole = whole[:TAIL_ROWS], rows > TAIL_ROWS
+    with b.when(is_whole):
+        _multiply_rows(b, tile, product, whole)
+    with b.otherwise():
+        _multiply_rows(b, tile, product, rest)
 
 
 def rows_in_tile(b: Builder, height: int, first: Index, total: Index) -> Index:
@@ -132,12 +138,10 @@ def rows_in_tile(b: Builder, height: int, first: Index, total: Index) -> Index:
     return b.index(least(total - first, height), "rows")
 
 
-def _multiply_rows(
-    b: Builder, tile: Tile, product: Product, sources: Sequence[Index], first: Index
-) -> None:
+def _multiply_rows(b: Builder, tile: Tile, product: Product, sources: Sequence[Index]) -> None:
     left, panel, sums, lanes = product.left, product.panel, product.sums, Lanes(tile.lanes)
     cells = [(row, v) for row in range(len(sources)) for v in range(tile.vectors)]
-    places = [sums.offset + (first + row) * sums.stride + v * tile.lanes for row, v in cells]
+    places = [sums.offset + row * sums.stride + v * tile.lanes for row, v in cells]
     running = b.registers(len(cells), lanes.of("float32"), "sums")
     if product.resume is not True:
         for cell in range(len(cells)):

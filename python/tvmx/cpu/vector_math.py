@@ -14,7 +14,6 @@ from tvmx.kernel.stages import dtype_of
 
 LN2_HIGH, LN2_LOW = 0.693359375, -2.12194440e-4  # the first is exact when scaled by an exponent
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
-SCALE = "llvm.x86.avx512.mask.scalef.ps.512"
 
 EXP = (1.0, 0.999999705, 0.499991461, 0.166676401, 0.0418983915, 0.0082902296)
 LOG = (
@@ -32,6 +31,7 @@ class _Code:
 
     def __init__(self, b: Builder, lanes: Lanes) -> None:
         self.let, self.lanes = b.let, lanes
+        # Elsewhere, ldexp is a library call for each lane.
         self.has_scale = b.cpu.isa.name == "avx512" and lanes.count == b.cpu.lanes()
 
     def real(self, value: float) -> ir.Expr:
@@ -67,8 +67,8 @@ def _exp(c: _Code, x: ir.Expr) -> ir.Expr:
     rest = c.let(n * c.real(-LN2_LOW) + (n * c.real(-LN2_HIGH) + x))
     value = c.polynomial(rest, EXP)
     if c.has_scale:
-        every_lane, as_set = tirx.const(-1, "int16"), tirx.const(4, "int32")  # the rounding mode
-        scaled = tirx.call_llvm_pure_intrin(x.ty, SCALE, value, n, value, every_lane, as_set)
+        exponent = c.bits(shifted) - c.bits(c.real(ROUNDER))
+        scaled = tirx.call_llvm_pure_intrin(x.ty, "llvm.ldexp", value, exponent)
     else:
         # 2**n in two factors, so that the ends of the range overflow and underflow as they should.
         whole = c.let(c.bits(shifted) << c.integer(23))

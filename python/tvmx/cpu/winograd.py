@@ -17,7 +17,6 @@ from tvmx.cpu.loops import point_at
 from tvmx.cpu.tile import (
     FLOAT,
     LINE,
-    TAIL_ROWS,
     Left,
     Place,
     Product,
@@ -145,7 +144,7 @@ class _Winograd:
         self.grid |= {axis: ceil_div(nest.extents[axis], OUTPUTS) for axis in window.axes}
         # A line apart from a power of two, so that the 36 points fall in different cache sets.
         self.input_stride = plan.block * plan.chunk + 16
-        self.sum_stride = (plan.block + TAIL_ROWS) * self.tile.columns + 16
+        self.sum_stride = (plan.block + self.tile.rows) * self.tile.columns + 16
 
     def emit(self) -> None:
         b, c, tile, plan = self.b, self.c, self.tile, self.plan

@@ -6,7 +6,7 @@ import operator
 from tvm import tirx
 from tvm.ir import Expr
 
-from tvmx.legalize.scalars import bits, index, is_float, is_signed, like, unsigned
+from tvmx.legalize.scalars import bits, cast, index, is_float, is_signed, like, unsigned
 from tvmx.legalize.stages import Index, loops
 
 # Up to this exponent, repeated multiplication is as accurate as `pow`.
@@ -107,7 +107,7 @@ def integer_power(out: tirx.Buffer, at: Index, base: Expr, exponent: Expr) -> ti
 
 
 def left_shift(x: Expr, count: Expr) -> Expr:
-    return _shift(unsigned(x), count, tirx.LShift, like(unsigned(x), 0)).astype(x.ty)
+    return cast(_shift(unsigned(x), count, tirx.LShift, like(unsigned(x), 0)), str(x.ty))
 
 
 def right_shift(x: Expr, count: Expr) -> Expr:

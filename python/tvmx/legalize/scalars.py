@@ -101,7 +101,7 @@ def drop_low_bits(word: Expr, count: int) -> Expr:
 
 def unsigned(value: Expr) -> Expr:
     """Return an integer in the type where overflow wraps. LLVM assumes signed ones never do."""
-    return value.astype(f"uint{bits(value.ty)}")
+    return cast(value, f"uint{bits(value.ty)}")
 
 
 def average(total: Expr, count: Expr) -> Expr:

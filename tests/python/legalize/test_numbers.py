@@ -155,6 +155,16 @@ def test_a_bool_times_a_number_is_a_number():
     assert_array_equal(evaluate(op.multiply, x > 0, x), (x > 0) * x)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int64"])
+@pytest.mark.parametrize("name", ["left_shift", "right_shift", "floor_divide", "mod"])
+def test_negative_constant_on_either_side(name, dtype):
+    x, minus_five = np.array([0, 1, 3, -1, 70], dtype), relax.const(-5, dtype)
+    function, oracle = getattr(op, name), getattr(np, name.replace("mod", "fmod"))
+    left, right = evaluate(lambda x: (function(minus_five, x), function(x, minus_five)), x)
+    assert_array_equal(left, oracle(-5, x))
+    assert_array_equal(right, oracle(x, -5))
+
+
 def test_integer_power_wraps():
     base, exponent = np.array([[3, -2, 7, 0, -1, 5], [4, 5, 70, 0, -3, -1]], "int64")
     assert_array_equal(evaluate(op.power, base, exponent), [*base[:4] ** exponent[:4], -1, 0])

@@ -53,16 +53,16 @@ def resolve_target(target: TargetLike) -> Target:
     """Return the target to build for: an LLVM target that names no CPU means this machine's."""
     if target is None:
         target = Target.current(allow_none=True) or "llvm"
-    target = _as_target(target)
-    return Target({**target.export(), **_host_cpu()}) if is_bare(target) else target
+    given = _as_target(target)
+    return Target({**given.export(), **_host_cpu()}) if is_bare(given) else given
 
 
 def is_bare(target: TargetLike) -> bool:
     """Whether a target is LLVM with no CPU, features or triple of its own."""
-    target = _as_target(target)
-    names_a_cpu = any(target.attrs.get(key) for key in ("mcpu", "mattr"))
-    is_native = target.attrs.get("mtriple", _host_triple()) == _host_triple()
-    return target.kind.name == "llvm" and is_native and not names_a_cpu
+    given = _as_target(target)
+    names_a_cpu = any(given.attrs.get(key) for key in ("mcpu", "mattr"))
+    is_native = given.attrs.get("mtriple", _host_triple()) == _host_triple()
+    return given.kind.name == "llvm" and is_native and not names_a_cpu
 
 
 def _as_target(target: TargetLike) -> Target:

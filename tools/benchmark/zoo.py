@@ -196,6 +196,44 @@ def unet() -> Entry:
     )
 
 
+def mobilenet_v1() -> Entry:
+    config = hf.MobileNetV1Config(num_labels=1000, depth_multiplier=0.75)
+    return vision(
+        settled(hf.MobileNetV1ForImageClassification(config)), batch=4, height=190, width=150
+    )
+
+
+def poolformer() -> Entry:
+    return vision(hf.PoolFormerForImageClassification(hf.PoolFormerConfig(num_labels=1000)))
+
+
+def swin_tiny() -> Entry:
+    return vision(hf.SwinForImageClassification(hf.SwinConfig(depths=[2, 2, 2, 2])))
+
+
+def distilbert() -> Entry:
+    ids = token_ids(4, 53)
+    mask = (torch.arange(53) < torch.tensor([[53], [40], [17], [51]])).long()
+    model = hf.DistilBertModel(hf.DistilBertConfig(n_layers=3))
+    return first_output(model, {"input_ids": ids, "attention_mask": mask})
+
+
+def speech2text_encoder() -> Entry:
+    encoder = hf.Speech2TextModel(hf.Speech2TextConfig(encoder_layers=6, decoder_layers=1)).encoder
+    return first_output(encoder, {"input_features": torch.randn(2, 611, 80)})
+
+
+def qwen2() -> Entry:
+    """Two prompts of 83 tokens through a Llama-style decoder."""
+    sizes = {"hidden_size": 896, "intermediate_size": 2432, "vocab_size": 20_000}
+    config = hf.Qwen2Config(
+        num_hidden_layers=3, num_attention_heads=14, num_key_value_heads=2, **sizes
+    )
+    return first_output(
+        hf.Qwen2ForCausalLM(config), {"input_ids": token_ids(2, 83)}, use_cache=False
+    )
+
+
 def mlp() -> Entry:
     linear, relu = torch.nn.Linear, torch.nn.ReLU
     layers = torch.nn.Sequential(

@@ -128,7 +128,7 @@ def _multiply_block(
     b: Builder, step: _Step, env: Env, axis: ir.Var, top: Index, height: Index, total: Index
 ) -> None:
     c, tile = step.c, step.tile
-    buffer = b.memories[c.nest.values[c.left].tensor].buffer
+    buffer = b.memories[c.stored_left.tensor].buffer
     with b.grid([ceil_div(c.columns, tile.columns), ceil_div(height, tile.rows)]) as (panel, i):
         first, column = b.index(top + i * tile.rows), panel * tile.columns
         held = rows_in_tile(b, tile.rows, first, total)

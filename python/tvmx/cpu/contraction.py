@@ -48,6 +48,13 @@ class Contraction:
     def columns(self) -> Index:
         return self.nest.extents[self.column]
 
+    @property
+    def stored_left(self) -> Access:
+        """The left operand, once it is known to be in place."""
+        access = self.nest.values[self.left]
+        assert isinstance(access, Access)
+        return access
+
     def left_in_place(self) -> Access | None:
         """The left operand, if it is a tensor that the depth axes walk in even strides."""
         access = self.nest.values[self.left]
@@ -60,18 +67,17 @@ class Contraction:
 
     def depth_axes(self) -> list[ir.Var]:
         """The reduction's axes, in the order that walks the left operand forwards."""
-        strides = self.nest.offset(self.nest.values[self.left]).strides
+        strides = self.nest.offset(self.stored_left).strides
         return sorted(self.reduction.axes, key=lambda axis: -estimate(strides[axis]))
 
     def depth_loops(self, b: Builder) -> list[tuple[Index, Index]]:
         """The extent and the left operand's stride of each loop over the depth."""
-        left = self.nest.values[self.left]
-        strides = offset_of(b, self.nest, left).strides
+        strides = offset_of(b, self.nest, self.stored_left).strides
         loops = merge_axes(b, self.nest, self.depth_axes(), self.left)
         return [(extent, strides[axis]) for axis, extent in loops.items()]
 
     def left_offset(self, b: Builder, env: Env) -> Index:
-        return Point(b, self.nest, origin(self.nest, env)).position(self.nest.values[self.left])
+        return Point(b, self.nest, origin(self.nest, env)).position(self.stored_left)
 
     def pack_constant(
         self, b: Builder, tile: Tile, batch: Loops, order: Sequence[ir.Var]

@@ -140,7 +140,7 @@ class _Gemm:
                 held = rows_in_tile(b, tile.rows, row, total)
                 kept = i * tile.rows * tile.columns if chunks > 1 else 0
                 left = Left(
-                    b.memories[c.nest.values[c.left].tensor].buffer,
+                    b.memories[c.stored_left.tensor].buffer,
                     lambda r: c.left_offset(b, self._row(env, row + r)) + done * stride,
                     [(length, stride), *inner],
                 )

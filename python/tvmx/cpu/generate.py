@@ -64,8 +64,9 @@ def generate(func: tirx.PrimFunc, cpu: Cpu, constants: Collection[int] = ()) -> 
     repacked = {t.param: packed for t, packed in b.repacked.items() if t.param is not None}
     params = [repacked[i].param if i in repacked else param for i, param in enumerate(func.params)]
     result = tirx.PrimFunc(params, b.finish(), func.ret_type, func.attrs)
-    origin, detail = ("template", "; ".join(templates)) if templates else ("rule", rule)
-    return Generated(with_report(result, origin, detail), repacked)
+    if templates:
+        return Generated(with_report(result, "template", "; ".join(templates)), repacked)
+    return Generated(with_report(result, "rule", rule), repacked)
 
 
 def _plan(kernel: StagedKernel) -> list[Nest]:

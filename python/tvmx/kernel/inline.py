@@ -58,7 +58,7 @@ class _Inliner:
             nest.values[use.name] = self._rewrite(stage.value, env, use)
             return
         init = self._rewrite(stage.init, env, use)
-        axes = []
+        axes: list[ir.Var] = []
         for axis, extent in stage.reduced.items():
             env[axis] = 0 if is_static(extent, 1) else tirx.Var(f"k{len(axes)}", "int64")
             if not is_static(env[axis]):

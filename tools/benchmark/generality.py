@@ -1,8 +1,8 @@
 """Times what the model benchmark does not show: symbolic shapes, weights as arguments, and AVX2.
 
-    python tools/benchmark/kernels.py symbolic models/minilm_xenova.onnx
-    python tools/benchmark/kernels.py arguments models/resnet50.onnx models/minilm.onnx
-    python tools/benchmark/kernels.py peak
+    python tools/benchmark/generality.py symbolic models/minilm_xenova.onnx
+    python tools/benchmark/generality.py arguments models/resnet50.onnx models/minilm.onnx
+    python tools/benchmark/generality.py peak
 
 The two sides of a comparison take turns call by call, so they see the same machine.
 """

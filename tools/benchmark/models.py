@@ -25,16 +25,12 @@ SETS = {
         *("resnet18", "resnet50", "mobilenet_v2", "convnext_tiny", "minilm", "minilm_xenova"),
         *("distilgpt2", "distilgpt2_decode", "dinov2_small", "whisper_tiny_encoder"),
     ],
-    # Picked after the kernels were tuned.
+    # Picked after the kernels were tuned. One that leads to a change moves to "more".
     "further": [
-        "mobilenet_v1",
-        "poolformer",
-        "swin_tiny",
-        "distilbert",
-        "speech2text_encoder",
-        "qwen2",
+        *("mobilenet_v1", "segformer_b0", "swin_tiny"),
+        *("distilbert", "speech2text_encoder", "qwen2"),
     ],
-    "more": ["efficientnet_b0", "regnet_y", "vit_small", "wav2vec2", "llama", "unet"],
+    "more": ["efficientnet_b0", "regnet_y", "poolformer", "vit_small", "wav2vec2", "llama", "unet"],
     "small": ["mlp", "elementwise_chain", "reduction_chain"],
 }
 PEERS = ("onnxruntime", "openvino")

@@ -207,6 +207,11 @@ def poolformer() -> Entry:
     return vision(hf.PoolFormerForImageClassification(hf.PoolFormerConfig(num_labels=1000)))
 
 
+def segformer_b0() -> Entry:
+    model = hf.SegformerForSemanticSegmentation(hf.SegformerConfig(num_labels=19))
+    return vision(settled(model), height=192, width=288)
+
+
 def swin_tiny() -> Entry:
     return vision(hf.SwinForImageClassification(hf.SwinConfig(depths=[2, 2, 2, 2])))
 

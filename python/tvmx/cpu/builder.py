@@ -156,10 +156,12 @@ class Builder:
         self.repacked[tensor] = Repacked(flat_buffer(size, tensor.dtype, "packed"), pack)
         return self.repacked[tensor].param
 
-    def prefetch(self, buffer: ir.Var, offset: Index) -> None:
-        """Ask for a line in the second-level cache. The address need not be valid."""
+    def prefetch(self, buffer: ir.Var, offset: Index, level: int = 2) -> None:
+        """Ask for a line in the first- or second-level cache. The address need not be valid."""
         address = tirx.address_of(tirx.BufferLoad(buffer, [as_expr(offset)]))
-        self.emit(tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, 0, 2, 1)))
+        self.emit(
+            tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, 0, 4 - level, 1))
+        )
 
     @contextmanager
     def loop(self, count: Index, first: Index = 0, name: str = "i") -> Iterator[Index]:

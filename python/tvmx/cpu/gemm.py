@@ -35,6 +35,7 @@ from tvmx.target import Cpu
 
 # With fewer rows, packing an operand at run time costs more than the tile saves.
 MIN_ROWS_TO_PACK = 4
+NEAR = 1024  # floats ahead, for a prefetch into the first-level cache
 
 
 @dataclass(frozen=True)
@@ -164,7 +165,8 @@ class _Gemm:
             return []
         is_small = int(self.packed.ty.shape[0]) * FLOAT <= b.cpu.l2_bytes // 4
         if is_small and self.blocking.tiles == 1:
-            return []  # there is no arithmetic to hide the requests behind
+            # A small layer's weights tend to be in the second-level cache already.
+            return [Stream(self.packed, part.offset + NEAR, columns, -(-columns // LINE), level=1)]
         if is_static(product(self.rows.values())):
             tiles = self.blocking.tiles
         share = b.index(ceil_div(columns, tiles), "share")

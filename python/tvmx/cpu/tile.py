@@ -96,6 +96,7 @@ class Stream:
     offset: Index
     step: Index
     lines: int  # enough to cover a step
+    level: int = 2  # of the cache
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,9 @@ def _multiply_rows(b: Builder, tile: Tile, product: Product, sources: Sequence[I
         step, along = dot(coords, row_major(extents)), dot(coords, strides)
         for stream in product.streams:
             for line in range(stream.lines):
-                b.prefetch(stream.buffer, stream.offset + step * stream.step + line * LINE)
+                b.prefetch(
+                    stream.buffer, stream.offset + step * stream.step + line * LINE, stream.level
+                )
         row_start = panel.offset + step * panel.stride
         right = [
             b.let(vectors.load(panel.buffer, row_start + v * tile.lanes, lanes), "b")

@@ -19,6 +19,7 @@ RULES: Sequence[Rule] = (
     simplify_ops.expand_batch_norm,
     simplify_ops.global_pool_as_mean,
     simplify_ops.raise_scalar_bounds,
+    sink_views.sink_interleaving_reshape,
     sink_views.sink_through_elementwise,
     sink_views.sink_reshape_through_softmax,
     sink_views.sink_permute_through_concat,

@@ -3,9 +3,12 @@
 There they meet and cancel, and the operators that they leave behind fuse with their producers.
 """
 
+import itertools
+import operator
+
 from tvm import ir, relax, tirx
 
-from tvmx.kernel.index import Index, is_static, product, same, same_shape
+from tvmx.kernel.index import Index, estimate, is_static, product, same, same_shape
 from tvmx.transform.merge_views import inverse, moves_no_data, permutation
 from tvmx.transform.rewriter import Graph, is_constant, op_name, shape_of, with_args
 
@@ -50,6 +53,57 @@ def sink_through_elementwise(graph: Graph, call: ir.Expr) -> ir.Expr | None:
             ]
             return graph.reshape(graph.emit(with_args(call, operands)), shape)
     return None
+
+
+def sink_interleaving_reshape(graph: Graph, call: ir.Expr) -> ir.Expr | None:
+    """Work on the dimensions that a reshape merges, where merging them would cost a transpose.
+
+    A group norm is written on [batch, group, rest], and would else leave channels-last layout.
+    """
+    name = op_name(call)
+    if name not in ELEMENTWISE and name not in _REDUCTIONS:
+        return None
+    shape = shape_of(call if name in ELEMENTWISE else call.args[0])
+    tensors = [x for x in call.args if _is_tensor(x)]
+    whole = [x for x in tensors if same_shape(shape_of(x), shape) and not is_constant(x)]
+    views = [graph.producer(x, "relax.reshape") for x in whole]
+    sources = [view.args[0] for view in views if view is not None]
+    permuted = [x for x in sources if graph.producer(x, "relax.permute_dims") is not None]
+    if not whole or len(permuted) < len(whole):
+        return None
+    factors = _common_factors(shape_of(permuted[0]), shape)
+    if factors is None or all(len(group) == 1 for group in factors):
+        return None
+
+    def refined(x: ir.Expr) -> ir.Expr:
+        if not _is_tensor(x) or x.ty.ndim == 0:
+            return x
+        pairs = zip(_with_rank(x, len(shape)), factors, strict=True)
+        return graph.reshape(x, [1 if is_static(n, 1) else f for n, group in pairs for f in group])
+
+    attrs = {}
+    if name in _REDUCTIONS and call.attrs.axis is not None:
+        owners = [dim for dim, group in enumerate(factors) for _ in group]
+        reduced = {axis % len(shape) for axis in call.attrs.axis}
+        attrs["axis"] = [axis for axis, owner in enumerate(owners) if owner in reduced]
+    moved = graph.emit(with_args(call, list(map(refined, call.args)), **attrs))
+    return graph.reshape(moved, shape_of(call))
+
+
+def _common_factors(old: list[Index], new: list[Index]) -> list[list[int]] | None:
+    """Cut each new dimension where an old one ends, if the sizes are static and allow it."""
+    if not all(map(is_static, [*old, *new])):
+        return None
+    ends = [
+        list(itertools.accumulate(map(estimate, s), operator.mul, initial=1)) for s in (old, new)
+    ]
+    cuts = sorted({*ends[0], *ends[1]})
+    if ends[0][-1] != ends[1][-1] or any(later % cut for cut, later in itertools.pairwise(cuts)):
+        return None
+    return [
+        [later // cut for cut, later in itertools.pairwise(cuts) if start <= cut < stop] or [1]
+        for start, stop in itertools.pairwise(ends[1])
+    ]
 
 
 def sink_reshape_through_softmax(graph: Graph, call: ir.Expr) -> ir.Expr | None:

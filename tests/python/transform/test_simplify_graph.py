@@ -86,6 +86,21 @@ def test_transposes_cancel_across_operators_and_reshapes(dynamic):
     assert "permute_dims" not in operators(simplified(body, floats(2, 7, 3, 5), dynamic=dynamic))
 
 
+@pytest.mark.parametrize("groups", [1, 3, 12])
+def test_a_group_norm_stays_channels_last(groups):
+    def body(x):
+        grouped = op.reshape(op.permute_dims(x, [0, 3, 1, 2]), (2, groups, 420 // groups))
+        grouped = relax.BlockBuilder.current().emit(grouped)
+        normal = (grouped - op.mean(grouped, 2, True)) / op.sqrt(op.variance(grouped, 2, True))
+        return op.permute_dims(op.reshape(normal, (2, 12, 5, 7)), [0, 2, 3, 1])
+
+    x = floats(2, 5, 7, 12)
+    assert "permute_dims" not in operators(simplified(body, x))
+    parts = x.reshape(2, 35, groups, -1)
+    normal = (parts - parts.mean((1, 3), keepdims=True)) / parts.std((1, 3), keepdims=True)
+    check(body, [x], normal.reshape(x.shape))
+
+
 def test_a_transpose_that_would_breed_another_stays():
     arrays = floats(3, 4), floats(4, 3)
     mod = module_for(lambda x, y: op.permute_dims(x) + y, arrays)

@@ -1,10 +1,15 @@
 """Links a built module and its weights into a shared library."""
 
+import contextlib
 import json
+import os
 import platform
 import shlex
 import shutil
 import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +29,9 @@ _WEIGHTS = """\
 .incbin "weights.bin"
 .section .note.GNU-stack, "", %progbits
 """
+
+_STDERR = 2
+_stderr_lock = threading.Lock()
 
 
 def find_compiler(manifest: Manifest, compiler: str | None = None) -> list[str]:
@@ -46,7 +54,8 @@ def link(module: Module, output: Path, compiler: list[str]) -> None:
     folder = output.parent
 
     def pack_weights(module: Module, *_: object) -> str:
-        packed = tvm.get_global_func("runtime.ModulePackImportsToTensor")(module)
+        with _without_scope_warnings():
+            packed = tvm.get_global_func("runtime.ModulePackImportsToTensor")(module)
         np.from_dlpack(packed).tofile(folder / "weights.bin")
         symbol = tvm.get_global_func("runtime.ModuleImportsBlobName")()
         (folder / "weights.s").write_text(_WEIGHTS.format(symbol=symbol))
@@ -66,3 +75,20 @@ def link(module: Module, output: Path, compiler: list[str]) -> None:
         )
     except RuntimeError as error:  # how TVM reports a file that it could not write
         raise OSError(f"could not write the model's code: {error}") from error
+
+
+@contextlib.contextmanager
+def _without_scope_warnings() -> Iterator[None]:
+    """Saving a module that has run, TVM logs a line for each weight. Pass on all other lines."""
+    with (
+        _stderr_lock,
+        tempfile.TemporaryFile() as log,
+        os.fdopen(os.dup(_STDERR), "wb") as stderr,
+    ):
+        os.dup2(log.fileno(), _STDERR)
+        try:
+            yield
+        finally:
+            os.dup2(stderr.fileno(), _STDERR)
+            log.seek(0)
+            stderr.writelines(line for line in log if b"Scope Saving:" not in line)

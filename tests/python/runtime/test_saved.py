@@ -60,6 +60,12 @@ def test_a_file_may_be_replaced_while_its_model_is_in_use(model, tmp_path):
     assert_close(tvmx.load(path)(X)[0], dense_result(X))
 
 
+def test_saving_a_model_that_has_run_prints_nothing(model, tmp_path, capfd):
+    model(X)
+    model.save(tmp_path / "model.so")
+    assert capfd.readouterr() == ("", "")
+
+
 def test_a_model_with_no_kernel_is_saved(tmp_path):
     source = model_of("(float[2, 4] x) => (float[2, 4] y) { y = Identity(x) }")
     tvmx.compile(source, {"kind": "llvm", "mcpu": "generic"}).save(tmp_path / "model.so")

@@ -1,5 +1,6 @@
 """Reads ONNX files and the weights in or beside them."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -7,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError, EncodeError
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
 from tvmx.frontend.imported import ModelError
@@ -54,14 +55,12 @@ def fingerprint(source: Source) -> bytes | None:
 
 
 def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> np.ndarray:
-    where = ""
     if uses_external_data(tensor):
-        where = f" from {_data_file(tensor, folder)}"
-        tensor = _with_data(tensor, _data_file(tensor, folder))
+        return _mapped_tensor(tensor, _data_file(tensor, folder))
     try:
         return numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError) as error:
-        raise ModelError(f"cannot read the weight {tensor.name!r}{where}: {error}") from error
+        raise ModelError(f"cannot read the weight {tensor.name!r}: {error}") from error
 
 
 def nodes_in(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
@@ -93,15 +92,15 @@ def _data_file(tensor: onnx.TensorProto, folder: Path | None) -> Path:
     return folder / location
 
 
-def _with_data(tensor: onnx.TensorProto, path: Path) -> onnx.TensorProto:
-    """Return a copy, so that the data is freed with it and not with the whole model."""
+def _mapped_tensor(tensor: onnx.TensorProto, path: Path) -> np.ndarray:
+    """Map the data, so that a large weight is copied only once."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    length = int(entries.get("length", -1))
-    with path.open("rb") as file:
-        file.seek(int(entries.get("offset", 0)))
-        data = file.read(length)
-    if len(data) < length:
+    dtype, shape = helper.tensor_dtype_to_np_dtype(tensor.data_type), tuple(tensor.dims)
+    offset, length = int(entries.get("offset", 0)), math.prod(shape) * dtype.itemsize
+    if int(entries.get("length", length)) != length:
+        raise ModelError(f"the weight {tensor.name!r} has a length that does not fit its shape")
+    if path.stat().st_size < offset + length:
         raise ModelError(f"the model's external data {path} is truncated, or a Git LFS pointer")
-    return onnx.TensorProto(
-        name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=data
-    )
+    if length == 0:
+        return np.empty(shape, dtype)
+    return np.memmap(path, dtype, "r", offset, math.prod(shape)).reshape(shape)

@@ -5,7 +5,10 @@ from tvm.ir.transform import Pass, PassContext
 from tvm.s_tir import dlight
 from tvm.target import Target
 
-from tvmx.kernel.report import SCHEDULED, with_report
+from tvmx.kernel.report import SCHEDULED, Origin, with_report
+
+# How DLight's rules fail on a kernel that they should have declined.
+_RULE_FAILURES = (RuntimeError, ValueError, AssertionError, AttributeError, IndexError)
 
 
 def ScheduleKernels(target: Target) -> Pass:
@@ -16,12 +19,20 @@ def ScheduleKernels(target: Target) -> Pass:
     def schedule(func: tirx.PrimFunc, _mod: IRModule, _ctx: PassContext) -> tirx.PrimFunc:
         if func.attrs.get(SCHEDULED):
             return with_report(func, "user", "already scheduled")
-        for rule in rules if isinstance(func.body, s_tir.SBlockRealize) else ():
-            if (found := rule.apply(func, target, False)) is not None:
+        if not isinstance(func.body, s_tir.SBlockRealize):
+            return with_report(func, "fallback", "it has no root block")
+        failures = []
+        for rule in rules:
+            name = f"dlight.{type(rule).__name__}"
+            try:
+                found = rule.apply(func, target, False)
+            except _RULE_FAILURES as error:
+                failures.append(f"{name} raised {type(error).__name__}")
+                continue
+            if found is not None:
                 best = found[0] if isinstance(found, list) else found
-                detail = f"dlight.{type(rule).__name__}"
-                is_last = rule is rules[-1]
-                return with_report(best.mod["main"], "fallback" if is_last else "rule", detail)
-        return with_report(func, "fallback", "no DLight rule applies")
+                origin: Origin = "fallback" if rule is rules[-1] else "rule"
+                return with_report(best.mod["main"], origin, ", after ".join([name, *failures]))
+        return with_report(func, "fallback", ", after ".join(["no rule applies", *failures]))
 
     return tirx.transform.prim_func_pass(schedule, opt_level=0, name="tvmx.cuda.ScheduleKernels")

@@ -17,7 +17,7 @@ from tvmx.cpu.tile import (
     Place,
     Product,
     Tile,
-    choose_tile,
+    best_tiles,
     multiply,
     rows_in_tile,
     tiles_for,
@@ -65,7 +65,10 @@ def emit_attention(
     fitting = [
         tile for tile in tiles_for(b.cpu, is_static(extent_of(row))) if BLOCK_ROWS % tile.rows == 0
     ]
-    tiles = [choose_tile(iter(fitting), BLOCK_ROWS, estimate(c.columns)) for c in products]
+    tiles = [
+        b.choices.pick("tile", best_tiles(fitting, BLOCK_ROWS, estimate(c.columns)))
+        for c in products
+    ]
     _emit(b, nests, list(zip(products, tiles, strict=True)), batch, row)
     return f"attention: tiles {' and '.join(map(str, tiles))}"
 

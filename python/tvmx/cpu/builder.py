@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from tvm import DataType, ir, sym, tirx
 
+from tvmx.cpu.choices import Choices
 from tvmx.kernel.index import (
     Index,
     as_expr,
@@ -59,8 +60,9 @@ class _Scope:
 
 
 class Builder:
-    def __init__(self, cpu: Cpu) -> None:
+    def __init__(self, cpu: Cpu, choices: Choices | None = None) -> None:
         self.cpu = cpu
+        self.choices = choices or Choices()
         self.memories: dict[Tensor, Memory] = {}
         self.read_once: set[Tensor] = set()  # inputs with one access, free to change layout
         self.constants: set[Tensor] = set()  # those of them that are known at compile time
@@ -232,7 +234,8 @@ class Builder:
 
         The pool's size is read at run time. Too little work stays on the calling thread.
         """
-        if work < MIN_PARALLEL_WORK or is_static(items, 1):
+        ways = ("all", "one") if work >= MIN_PARALLEL_WORK else ("one", "all")
+        if not work or is_static(items, 1) or self.choices.pick("threads", ways) == "one":
             yield 0, items
             return
         if self._threads is None:

@@ -15,7 +15,7 @@ from tvmx.cpu.tile import (
     Product,
     Stream,
     Tile,
-    choose_tile,
+    best_tiles,
     multiply,
     rows_in_tile,
     tiles_for,
@@ -69,12 +69,19 @@ def emit_gemm(b: Builder, c: Contraction) -> str | None:
     m, n, k = (estimate(nest.size(axes)) for axes in (c.rows, [c.column], c.reduction.axes))
     is_fixed = is_static(nest.size(c.rows))
     tiles = tiles_for(b.cpu, is_fixed and len(merge_axes(b, nest, c.rows, c.left)) <= 1)
-    tile = choose_tile(tiles, m if is_fixed else TYPICAL_EXTENT, n, b.cpu.cores)
+    tile = b.choices.pick(
+        "tile", best_tiles(tiles, m if is_fixed else TYPICAL_EXTENT, n, b.cpu.cores)
+    )
     batch = {axis: nest.extents[axis] for axis in c.batch}
     packed = c.pack_constant(b, tile, batch, c.depth_axes())
     if packed is None and m < MIN_ROWS_TO_PACK:
         return None
-    blocking = choose_blocking(b.cpu, tile, m, n, k)
+    default = choose_blocking(b.cpu, tile, m, n, k)
+    blocking = Blocking(
+        tile,
+        b.choices.pick_count("tiles to a block", default.tiles, -(-m // tile.rows)),
+        b.choices.pick_count("depth chunks", default.chunks, k // LINE),
+    )
     _Gemm(b, c, blocking, batch, rows, packed).emit()
     return f"gemm: {blocking}, packed at {'run' if packed is None else 'compile'} time"
 

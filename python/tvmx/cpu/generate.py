@@ -1,13 +1,14 @@
 """Generates the code of a kernel in stage form: the first template that fits, else the rule."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from tvm import tirx
 
 from tvmx.cpu.attention import emit_attention
 from tvmx.cpu.builder import Builder, Repacked
+from tvmx.cpu.choices import Choices
 from tvmx.cpu.contraction import Contraction, as_contraction
 from tvmx.cpu.evaluate import lanes_for
 from tvmx.cpu.gemm import emit_gemm
@@ -41,18 +42,25 @@ _DTYPES = frozenset(
 class Generated:
     func: tirx.PrimFunc
     repacked: dict[int, Repacked]  # by the parameter's position
+    choices: dict[str, list[str]] = field(default_factory=dict)  # see `Choices.met`
 
 
-def generate(func: tirx.PrimFunc, cpu: Cpu, constants: Collection[int] = ()) -> Generated:
+def generate(
+    func: tirx.PrimFunc,
+    cpu: Cpu,
+    constants: Collection[int] = (),
+    decisions: Mapping[str, str] | None = None,
+) -> Generated:
     """Return a kernel's fast form, or raise NotStagedError.
 
     `constants` are the positions of the parameters that every caller passes a constant for.
+    `decisions` overrule the default choices that they name.
     """
     kernel = read_stages(func)
     if exotic := {tensor.dtype for tensor in kernel.tensors.values()} - _DTYPES:
         raise NotStagedError(f"it holds {', '.join(sorted(exotic))}")
     nests = _plan(kernel)
-    b = Builder(cpu)
+    b = Builder(cpu, Choices(decisions))
     for tensor in kernel.tensors.values():
         if tensor.param is not None:
             b.declare(tensor)
@@ -65,8 +73,10 @@ def generate(func: tirx.PrimFunc, cpu: Cpu, constants: Collection[int] = ()) -> 
     params = [repacked[i].param if i in repacked else param for i, param in enumerate(func.params)]
     result = tirx.PrimFunc(params, b.finish(), func.ret_type, func.attrs)
     if templates:
-        return Generated(with_report(result, "template", "; ".join(templates)), repacked)
-    return Generated(with_report(result, "rule", rule), repacked)
+        return Generated(
+            with_report(result, "template", "; ".join(templates)), repacked, b.choices.met
+        )
+    return Generated(with_report(result, "rule", rule), repacked, b.choices.met)
 
 
 def _plan(kernel: StagedKernel) -> list[Nest]:

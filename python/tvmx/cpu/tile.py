@@ -1,6 +1,6 @@
 """The register tile that every matrix product is made of, and the choice of its shape."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tvm import ir, tirx
@@ -19,6 +19,7 @@ MAX_ROWS = 14
 MAX_SCATTERED_ROWS = 8
 # A symbolic number of rows ends in a tile of this height, if that is enough.
 TAIL_ROWS = 2
+RIVALS = 6  # tiles worth a trial when tuning
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ def step_cycles(rows: int, count: int) -> float:
     return max(arithmetic, loads, latency, panel_from_l2) + loads / 8
 
 
-def choose_tile(tiles: Iterator[Tile], rows: int, columns: int, threads: int = 1) -> Tile:
-    """The tile that takes the fewest cycles over a `rows` by `columns` result."""
+def best_tiles(tiles: Iterable[Tile], rows: int, columns: int, threads: int = 1) -> list[Tile]:
+    """The few tiles that take the fewest cycles over a `rows` by `columns` result, best first."""
 
     def cycles(tile: Tile) -> float:
         whole, rest = divmod(rows, tile.rows)
@@ -67,7 +68,7 @@ def choose_tile(tiles: Iterator[Tile], rows: int, columns: int, threads: int = 1
         items = max(panels * (whole + bool(rest)), 1)
         return panel * panels * -(-items // threads) / items
 
-    return min(tiles, key=lambda tile: (cycles(tile), -tile.vectors, tile.rows))
+    return sorted(tiles, key=lambda tile: (cycles(tile), -tile.vectors, tile.rows))[:RIVALS]
 
 
 @dataclass(frozen=True)

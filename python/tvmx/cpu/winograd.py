@@ -11,6 +11,7 @@ from tvm import ir, tirx
 
 from tvmx.cpu import vectors
 from tvmx.cpu.builder import Builder
+from tvmx.cpu.choices import Choices
 from tvmx.cpu.contraction import Contraction
 from tvmx.cpu.evaluate import Point
 from tvmx.cpu.loops import point_at
@@ -22,7 +23,7 @@ from tvmx.cpu.tile import (
     Product,
     Stream,
     Tile,
-    choose_tile,
+    best_tiles,
     multiply,
     rows_in_tile,
     tiles_for,
@@ -95,25 +96,26 @@ def as_window(c: Contraction) -> Window | None:
 
 
 def choose_plan(
-    cpu: Cpu, images: int, height: int, width: int, inputs: int, outputs: int
+    cpu: Cpu, choices: Choices, images: int, height: int, width: int, inputs: int, outputs: int
 ) -> Plan | None:
     """Return how to run a convolution, or None if the direct way takes fewer cycles."""
     patches = images * -(-height // OUTPUTS) * -(-width // OUTPUTS)
     if min(inputs, outputs) < MIN_CHANNELS or inputs % cpu.lanes():
         return None
     # Each block transforms the filters again, which costs about as much as three more patches.
-    if POINTS**2 * (patches + 3) > 0.7 * TAPS**2 * images * height * width:
+    pays = POINTS**2 * (patches + 3) <= 0.7 * TAPS**2 * images * height * width
+    if choices.pick("algorithm", ("winograd", "direct")[:: 1 if pays else -1]) == "direct":
         return None
     patch_bytes = POINTS**2 * (inputs + 2 * cpu.lanes()) * FLOAT  # its inputs and its sums
     most = min(max(cpu.l2_bytes * 2 // 3 // patch_bytes, MIN_BLOCK), MAX_BLOCK)
     blocks = -(-patches // most)
     if patches >= MIN_BLOCK * cpu.cores:
         blocks = -(-blocks // cpu.cores) * cpu.cores
-    block = -(-patches // blocks)
+    block = choices.pick_count("patches to a block", -(-patches // blocks), min(patches, 128))
     # A chunk of plain filters and one row of transformed ones must stay in the first-level cache.
     room = cpu.l1_bytes * 2 // 3 // ((TAPS**2 + POINTS) * FLOAT)
     narrow = (t for t in tiles_for(cpu) if t.vectors <= 2 or t.columns * MIN_CHUNK <= room)
-    tile = choose_tile(narrow, block, outputs)
+    tile = choices.pick("tile", best_tiles(narrow, block, outputs))
     sizes = range(cpu.lanes(), max(room // tile.columns, MIN_CHUNK) + 1, cpu.lanes())
     return Plan(tile, block, max(size for size in sizes if inputs % size == 0))
 
@@ -124,7 +126,7 @@ def plan_for(b: Builder, window: Window) -> Plan | None:
         return None
     images = nest.size(window.c.rows[:-2])
     extents = (images, *(nest.extents[axis] for axis in window.axes), inputs, window.c.columns)
-    return choose_plan(b.cpu, *map(estimate, extents))
+    return choose_plan(b.cpu, b.choices, *map(estimate, extents))
 
 
 def emit_winograd(b: Builder, window: Window, plan: Plan, padding: Nest | None) -> str:

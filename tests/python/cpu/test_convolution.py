@@ -7,6 +7,7 @@ from tvm.relax import op
 
 from cpu_cases import TARGETS, check, convolve, methods, on_every_isa, quick
 from executing import floats
+from tvmx.cpu.choices import Choices
 from tvmx.cpu.winograd import choose_plan
 from tvmx.target import ISAS, Cpu
 
@@ -71,10 +72,10 @@ def test_winograd_spreads_no_nan_or_infinity():
 @pytest.mark.parametrize("isa", ISAS, ids=lambda isa: isa.name)
 def test_winograd_is_chosen_where_it_saves_work(isa):
     cpu = Cpu(isa, 4)
-    plan = choose_plan(cpu, 1, 28, 28, 96, 128)
+    plan = choose_plan(cpu, Choices(), 1, 28, 28, 96, 128)
     assert 96 % plan.chunk == 0
-    assert choose_plan(cpu, 1, 28, 28, 3, 128) is None
-    assert choose_plan(cpu, 1, 2, 2, 512, 512) is None
+    assert choose_plan(cpu, Choices(), 1, 28, 28, 3, 128) is None
+    assert choose_plan(cpu, Choices(), 1, 2, 2, 512, 512) is None
 
 
 def test_groups_use_the_register_tile():

@@ -9,7 +9,7 @@ import tvmx
 from cpu_cases import TARGETS, check, methods, module_for, on_every_isa, quick
 from executing import compiled, floats
 from tvmx.cpu.gemm import choose_blocking
-from tvmx.cpu.tile import choose_tile, tiles_for
+from tvmx.cpu.tile import best_tiles, tiles_for
 from tvmx.target import ISAS, Cpu
 
 
@@ -94,7 +94,7 @@ def test_tiny_layers_share_one_kernel():
 @given(st.sampled_from(ISAS), st.integers(1, 64), *[st.integers(1, 5000)] * 3)
 def test_choices_fit_the_hardware(isa, cores, rows, columns, depth):
     cpu = Cpu(isa, cores)
-    tile = choose_tile(tiles_for(cpu), rows, columns, cores)
+    tile = best_tiles(tiles_for(cpu), rows, columns, cores)[0]
     assert (tile.rows + 1) * tile.vectors < isa.registers
     blocking = choose_blocking(cpu, tile, rows, columns, depth)
     assert blocking.tiles >= 1
@@ -103,5 +103,5 @@ def test_choices_fit_the_hardware(isa, cores, rows, columns, depth):
 
 @pytest.mark.parametrize("isa", ISAS, ids=lambda isa: isa.name)
 def test_large_products_fill_the_registers(isa):
-    tile = choose_tile(tiles_for(Cpu(isa, 1)), 1680, 1920)
+    tile = best_tiles(tiles_for(Cpu(isa, 1)), 1680, 1920)[0]
     assert tile.rows * tile.vectors > isa.registers // 2

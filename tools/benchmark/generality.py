@@ -22,8 +22,9 @@ from tvm import relax, tirx
 from tvm.relax.frontend.onnx import from_onnx
 
 import tvmx
-from tvmx.cpu.builder import Builder, flat_buffer
+from tvmx.cpu.builder import Builder
 from tvmx.cpu.vectors import Lanes, store
+from tvmx.kernel.builder import flat_buffer
 from tvmx.target import describe_cpu, resolve_target
 
 LENGTHS = (7, 128, 384)

@@ -3,18 +3,19 @@
 from tvm.target import Target
 
 from tvmx.backend import Backend
+from tvmx.cpu.builder import MIN_PARALLEL_WORK
 from tvmx.cpu.fold_kernels import FoldKernels
-from tvmx.cpu.layout import channels_last, split_transposed_convolution
-from tvmx.cpu.patterns import fusion_patterns
 from tvmx.cpu.schedule import ScheduleKernels
-from tvmx.cpu.widen_fusion import WidenFusion
 from tvmx.target import describe_cpu
+from tvmx.transform.convolution_layouts import channels_last, split_transposed_convolution
+from tvmx.transform.fusion_patterns import fusion_patterns
+from tvmx.transform.widen_fusion import WidenFusion
 
 
 def backend(target: Target) -> Backend:
     return Backend(
         rewrites=[split_transposed_convolution, channels_last],
         patterns=fusion_patterns(),
-        before_fusion=[FoldKernels(), WidenFusion()],
+        before_fusion=[FoldKernels(), WidenFusion(MIN_PARALLEL_WORK)],
         schedule=[ScheduleKernels(describe_cpu(target))],
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from tvm import ir
 
-from tvmx.cpu.builder import Builder, Memory
+from tvmx.cpu.builder import Builder
 from tvmx.cpu.contraction import Contraction
 from tvmx.cpu.gemm import MIN_ROWS_TO_PACK
 from tvmx.cpu.generic import allocate_slices, emit_nest
@@ -22,6 +22,7 @@ from tvmx.cpu.tile import (
     rows_in_tile,
     tiles_for,
 )
+from tvmx.kernel.builder import Memory
 from tvmx.kernel.index import (
     Env,
     Index,

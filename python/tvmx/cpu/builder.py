@@ -1,24 +1,24 @@
 """Writes low-level TIR for one kernel: loops, registers, scratch memory and threads."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
-from tvm import DataType, ir, sym, tirx
+from tvm import DataType, ir, tirx
 
 from tvmx.cpu.choices import Choices
+from tvmx.kernel.builder import Memory, StatementBuilder, flat_buffer
 from tvmx.kernel.index import (
     Index,
     as_expr,
-    as_index,
     greatest,
     is_static,
     least,
     product,
     quotient,
 )
-from tvmx.kernel.stages import Tensor, dtype_of
+from tvmx.kernel.stages import Tensor
 from tvmx.target import Cpu
 
 # Waking the pool takes about as long as this many scalar operations do in vector code.
@@ -30,15 +30,6 @@ Pack = Callable[[np.ndarray, np.ndarray], None]
 
 
 @dataclass(frozen=True)
-class Memory:
-    """Where a tensor lives: in a flat buffer, compact unless it has strides."""
-
-    buffer: ir.Var
-    strides: Sequence[Index] | None = None
-    base: Index = 0
-
-
-@dataclass(frozen=True)
 class Repacked:
     """A constant parameter that the kernel takes in a layout of its own."""
 
@@ -46,36 +37,17 @@ class Repacked:
     pack: Pack
 
 
-@dataclass
-class _Scope:
-    body: list[tirx.Stmt] = field(default_factory=list)
-    cleanup: list[tirx.Stmt] = field(default_factory=list)
-    slots: dict[str, tirx.DeclBuffer] = field(default_factory=dict)  # by dtype, for `Builder.let`
-
-    def close(self) -> tirx.Stmt:
-        stmts = [*self.slots.values(), *self.body, *reversed(self.cleanup)]
-        if not stmts:
-            return tirx.Evaluate(tirx.IntImm("int32", 0))
-        return stmts[0] if len(stmts) == 1 else tirx.SeqStmt(stmts)
-
-
-class Builder:
+class Builder(StatementBuilder):
     def __init__(self, cpu: Cpu, choices: Choices | None = None) -> None:
+        super().__init__()
         self.cpu = cpu
         self.choices = choices or Choices()
-        self.memories: dict[Tensor, Memory] = {}
         self.read_once: set[Tensor] = set()  # inputs with one access, free to change layout
         self.constants: set[Tensor] = set()  # those of them that are known at compile time
         self.repacked: dict[Tensor, Repacked] = {}
-        self.analyzer = sym.Analyzer()  # knows the range of each loop
-        self._scopes = [_Scope()]
-        self._frame = self._scopes[0]  # the outermost scope of the running thread
         self._threads: Index | None = None
         self._prologue: list[tirx.Stmt] = []
         self._param_views: dict[Tensor, tirx.Stmt] = {}
-
-    def emit(self, stmt: tirx.Stmt) -> None:
-        self._scopes[-1].body.append(stmt)
 
     def declare(self, param: Tensor) -> None:
         """Make a parameter addressable."""
@@ -87,50 +59,6 @@ class Builder:
         views = [view for param, view in self._param_views.items() if param not in self.repacked]
         self._frame.body[:0] = views + self._prologue
         return self._frame.close()
-
-    def let(self, value: ir.Expr, name: str = "v") -> ir.Expr:
-        """Name a value, so that it is computed once."""
-        if isinstance(value, ir.Var | tirx.IntImm | tirx.FloatImm):
-            return value
-        if isinstance(value.value if isinstance(value, tirx.Broadcast) else value, ir.TensorLoad):
-            return self._bind(value, name)
-        # TVM substitutes a bound expression into its uses, which takes exponential time on a chain.
-        return self.hide(value, name)
-
-    def hide(self, value: ir.Expr, name: str = "v") -> ir.Expr:
-        """Name a value that TVM cannot see into, by a trip through memory that LLVM removes."""
-        dtype, frame = dtype_of(value), self._frame
-        if dtype not in frame.slots:
-            frame.slots[dtype] = _on_stack(1, dtype, "slot")
-        slot = frame.slots[dtype].buffer
-        self.assign(slot, 0, value)
-        return self._bind(slot[as_expr(0)], name)
-
-    def _bind(self, value: ir.Expr, name: str) -> ir.Var:
-        var = tirx.Var(name, dtype_of(value))
-        self.emit(tirx.Bind(var, value))
-        return var
-
-    def index(self, value: Index, name: str = "i") -> Index:
-        """Name an index, unless it is static."""
-        return value if isinstance(value, int) else as_index(self.let(as_index(value), name))
-
-    def unravel(self, flat: Index, extents: Sequence[Index]) -> list[Index]:
-        """The coordinates of a position in a row-major grid."""
-        coords = []
-        for extent in reversed(extents[1:]):
-            outer = flat if is_static(extent, 1) else self.index(quotient(flat, extent))
-            coords.append(0 if is_static(extent, 1) else self.index(flat - outer * extent))
-            flat = outer
-        return [flat, *reversed(coords)] if extents else []
-
-    def registers(self, count: int, dtype: str, name: str = "r") -> ir.Var:
-        """A small array on the stack. LLVM keeps it in registers if its indices are static."""
-        self.emit(declaration := _on_stack(count, dtype, name))
-        return declaration.buffer
-
-    def assign(self, registers: ir.Var, position: Index, value: ir.Expr) -> None:
-        self.emit(tirx.BufferStore(registers, value, [as_expr(position)]))
 
     def scratch(self, size: Index, dtype: str, name: str) -> ir.Var:
         """Memory from the thread's workspace pool, until the end of the enclosing scope."""
@@ -166,26 +94,6 @@ class Builder:
         )
 
     @contextmanager
-    def loop(self, count: Index, first: Index = 0, name: str = "i") -> Iterator[Index]:
-        if is_static(count, 1):
-            yield first
-            return
-        var = tirx.Var(name, "int64")
-        if not (isinstance(count, int) and count <= 0):
-            self.analyzer.bind(var, ir.Range.from_min_extent(as_expr(0), as_expr(count)))
-        with self._scope() as body:
-            yield as_index(var + first)
-        self.emit(tirx.For(var, as_expr(0), as_expr(count), tirx.ForKind.SERIAL, body.close()))
-
-    @contextmanager
-    def grid(self, extents: Sequence[Index]) -> Iterator[list[Index]]:
-        if not extents:
-            yield []
-            return
-        with self.loop(extents[0]) as outer, self.grid(extents[1:]) as inner:
-            yield [outer, *inner]
-
-    @contextmanager
     def walk(self, first: Index, count: Index) -> Iterator[tuple[Index, Callable[[Index], Index]]]:
         """Loop over items in runs that the body picks.
 
@@ -214,21 +122,6 @@ class Builder:
             yield row, start, take(length - start)
 
     @contextmanager
-    def when(self, condition: ir.Expr | bool) -> Iterator[None]:
-        with self._scope() as body:
-            yield
-        condition = tirx.IntImm("bool", condition) if isinstance(condition, bool) else condition
-        self.emit(tirx.IfThenElse(condition, body.close(), None))
-
-    @contextmanager
-    def otherwise(self) -> Iterator[None]:
-        """The other arm of the `when` that has just ended."""
-        branch = self._scopes[-1].body.pop()
-        with self._scope() as body:
-            yield
-        self.emit(tirx.IfThenElse(branch.condition, branch.then_case, body.close()))
-
-    @contextmanager
     def share(self, items: Index, work: int) -> Iterator[tuple[Index, Index]]:
         """Give each thread an even run of the items, as its first item and their count.
 
@@ -250,20 +143,9 @@ class Builder:
         self._frame, kind = self._scopes[0], tirx.ForKind.PARALLEL
         self.emit(tirx.For(thread, as_expr(0), self._threads, kind, body.close()))
 
-    @contextmanager
-    def _scope(self) -> Iterator[_Scope]:
-        self._scopes.append(_Scope())
-        yield self._scopes[-1]
-        self._scopes.pop()
-
-
-def _on_stack(count: int, dtype: str, name: str) -> tirx.DeclBuffer:
-    """Unlike an AllocBuffer, this costs TVM's passes no analysis of each access."""
-    words = -(-count * DataType(dtype).itemsize // 8)
-    buffer = flat_buffer(count, dtype, name)
-    memory = tirx.call_intrin(buffer.data.ty, "tirx.tvm_stack_alloca", "shape", words)
-    return tirx.DeclBuffer(buffer, data=memory)
-
-
-def flat_buffer(size: Index, dtype: str, name: str) -> ir.Var:
-    return tirx.decl_buffer([as_expr(size)], dtype, name, data_alignment=1, layout=None)
+    def _declare_registers(self, count: int, dtype: str, name: str) -> list[tirx.Stmt]:
+        """Unlike an AllocBuffer, the stack costs TVM's passes no analysis of each access."""
+        words = -(-count * DataType(dtype).itemsize // 8)
+        buffer = flat_buffer(count, dtype, name)
+        memory = tirx.call_intrin(buffer.data.ty, "tirx.tvm_stack_alloca", "shape", words)
+        return [tirx.DeclBuffer(buffer, data=memory)]

@@ -9,15 +9,14 @@ from tvm import ir, tirx
 
 from tvmx.cpu import vectors
 from tvmx.cpu.builder import Builder
-from tvmx.cpu.evaluate import Point, lanes_for, offset_of
-from tvmx.cpu.loops import Loops, is_ragged, merge_axes, origin
+from tvmx.cpu.evaluate import Point, lanes_for
 from tvmx.cpu.maps import Span, read_block
 from tvmx.cpu.tile import FLOAT, LINE, Place, Tile
 from tvmx.cpu.vectors import Lanes, for_vectors
+from tvmx.kernel.axes import Loops, is_ragged, merge_axes, offset_of, origin, with_group_axis
 from tvmx.kernel.index import (
     Env,
     Index,
-    as_index,
     ceil_div,
     dot,
     estimate,
@@ -27,7 +26,7 @@ from tvmx.kernel.index import (
     row_major,
 )
 from tvmx.kernel.nest import Access, Nest, Reduction
-from tvmx.kernel.stages import dtype_of, subexpressions
+from tvmx.kernel.stages import dtype_of
 
 MIN_GROUP = 4  # output channels
 
@@ -166,16 +165,10 @@ class Contraction:
 
 def as_contraction(nest: Nest) -> Contraction | None:
     """For a grouped convolution, the result's nest is a new one, with an axis for the groups."""
-    if (plain := _match(nest)) or nest.reduction is None or not nest.axes:
+    if plain := _match(nest):
         return plain
-    column = nest.axes[-1]
-    coords = (c for load in nest.loads(nest.reduction.term) for c in load.coords)
-    for node in (node for c in coords if not is_static(c) for node in subexpressions(c)):
-        if isinstance(node, tirx.FloorDiv) and node.a.same_as(column):
-            size = as_index(node.b)
-            if isinstance(size, int) and not is_ragged(nest.extents[column], size):
-                return _match(nest.split(column, size)) if size >= MIN_GROUP else None
-    return None
+    grouped = with_group_axis(nest, MIN_GROUP)
+    return _match(grouped) if grouped else None
 
 
 def _match(nest: Nest) -> Contraction | None:

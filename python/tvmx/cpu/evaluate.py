@@ -1,18 +1,19 @@
 """Emits the values of a nest at one point, or at a vector of points along one axis."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from tvm import DataType, ir, tirx
 
 from tvmx.cpu import vectors
-from tvmx.cpu.builder import Builder, Memory
+from tvmx.cpu.builder import Builder
 from tvmx.cpu.vector_math import emit_function, has_vector_code
 from tvmx.cpu.vectors import SCALAR, Lanes
+from tvmx.kernel.axes import offset_of
+from tvmx.kernel.extremes import would_lose_nan
 from tvmx.kernel.index import Env, Index, as_expr, as_index, dot, is_static, product, substitute
 from tvmx.kernel.index import variables as variables_in
-from tvmx.kernel.nest import Access, Nest, Offset, parts
-from tvmx.kernel.stages import dtype_of, is_call, operands, subexpressions, with_operands
+from tvmx.kernel.nest import Access, Nest, parts
+from tvmx.kernel.stages import conjuncts, dtype_of, is_call, operands, subexpressions, with_operands
 
 _VECTOR_CALLS = {
     *("prim.if_then_else", "prim.ceil", "tirx.floor", "tirx.trunc", "tirx.round", "tirx.nearbyint"),
@@ -47,7 +48,7 @@ class Point:
             return expr
         if has_vector_code(expr):
             return emit_function(self.b, expr, *args)
-        if _would_lose_nan(expr, args):
+        if would_lose_nan(expr, args):
             args = [self.b.hide(arg) for arg in args]
         lanes = SCALAR if all(arg.ty.dtype.lanes == 1 for arg in args) else self.lanes
         args = [lanes.spread(arg) for arg in args]
@@ -165,19 +166,6 @@ class Point:
         return bool(int(folded)) if isinstance(folded, tirx.IntImm) else None
 
 
-def conjuncts(condition: ir.Expr) -> Iterator[ir.Expr]:
-    if isinstance(condition, tirx.And):
-        yield from conjuncts(condition.a)
-        yield from conjuncts(condition.b)
-    else:
-        yield condition
-
-
-def offset_of(b: Builder, nest: Nest, access: Access) -> Offset:
-    memory: Memory | None = b.memories.get(access.tensor)
-    return nest.offset(access, memory.strides if memory else None)
-
-
 def lane_stride(
     b: Builder, nest: Nest, access: Access, axis: ir.Var | None, lanes: Lanes
 ) -> Index | None:
@@ -205,18 +193,3 @@ def _has_vector_form(node: ir.Expr) -> bool:
     if isinstance(node, _DIVISIONS) and not dtype_of(node).startswith("float"):
         return isinstance(node.b, tirx.IntImm)  # a masked lane must not divide by zero
     return True
-
-
-def _would_lose_nan(expr: ir.Expr, args: list[ir.Expr]) -> bool:
-    """Whether TVM would fold a float operation as if on integers: `x - x`, `x <= x` or `0 * x`."""
-    if len(args) != 2 or "float" not in dtype_of(args[0]):
-        return False
-    if isinstance(expr, (tirx.Mul, *_DIVISIONS)):
-        return any(map(_is_zero, args))
-    return isinstance(expr, tirx.Sub | tirx.LE | tirx.GE) and args[0].same_as(args[1])
-
-
-def _is_zero(value: ir.Expr) -> bool:
-    if isinstance(value, tirx.Cast):
-        return _is_zero(value.value)
-    return isinstance(value, tirx.FloatImm | tirx.IntImm) and value.value == 0

@@ -6,7 +6,6 @@ from tvm import ir
 
 from tvmx.cpu.builder import Builder
 from tvmx.cpu.contraction import Contraction
-from tvmx.cpu.loops import Loops, merge_axes, point_at
 from tvmx.cpu.tile import (
     FLOAT,
     LINE,
@@ -20,6 +19,7 @@ from tvmx.cpu.tile import (
     rows_in_tile,
     tiles_for,
 )
+from tvmx.kernel.axes import Loops, merge_axes, point_at
 from tvmx.kernel.index import (
     TYPICAL_EXTENT,
     Env,

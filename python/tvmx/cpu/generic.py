@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from tvm import ir
 
-from tvmx.cpu.builder import Builder, Memory
+from tvmx.cpu.builder import Builder
 from tvmx.cpu.maps import emit_map
 from tvmx.cpu.reductions import emit_reduction
 from tvmx.cpu.tile import LINE
+from tvmx.kernel.builder import Memory
 from tvmx.kernel.index import (
     Env,
     ceil_div,

@@ -7,9 +7,10 @@ from tvm import ir
 
 from tvmx.cpu import vectors
 from tvmx.cpu.builder import Builder
-from tvmx.cpu.evaluate import Point, lane_stride, lanes_for, offset_of
-from tvmx.cpu.loops import chunk_size, for_items, is_ragged, merge_axes, origin
+from tvmx.cpu.evaluate import Point, lane_stride, lanes_for
+from tvmx.cpu.loops import chunk_size, for_items
 from tvmx.cpu.vectors import SCALAR, Lanes, for_vectors
+from tvmx.kernel.axes import is_ragged, merge_axes, offset_of, origin
 from tvmx.kernel.index import Env, Index, ceil_div, estimate, is_static, least, product
 from tvmx.kernel.nest import Nest
 from tvmx.kernel.stages import dtype_of

@@ -8,11 +8,13 @@ import numpy as np
 from tvm import ir, tirx
 
 from tvmx.cpu import vectors
-from tvmx.cpu.builder import Builder, Memory
-from tvmx.cpu.evaluate import Point, conjuncts, lanes_for
-from tvmx.cpu.loops import Loops, chunk_size, for_items, is_ragged, merge_axes, origin
+from tvmx.cpu.builder import Builder
+from tvmx.cpu.evaluate import Point, lanes_for
+from tvmx.cpu.loops import chunk_size, for_items
 from tvmx.cpu.maps import emit_map, gathers, output_lanes
 from tvmx.cpu.vectors import Lanes, fold_lanes, for_vectors
+from tvmx.kernel.axes import Loops, is_ragged, merge_axes, origin
+from tvmx.kernel.builder import Memory
 from tvmx.kernel.index import (
     Env,
     Index,
@@ -25,7 +27,7 @@ from tvmx.kernel.index import (
     row_major,
 )
 from tvmx.kernel.nest import Nest, Reduction, copy_nest
-from tvmx.kernel.stages import dtype_of, is_call, subexpressions
+from tvmx.kernel.stages import conjuncts, dtype_of, is_call, subexpressions
 
 # Independent running values, enough to cover the latency of an add.
 CHAINS = 4

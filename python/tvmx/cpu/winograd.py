@@ -14,7 +14,6 @@ from tvmx.cpu.builder import Builder
 from tvmx.cpu.choices import Choices
 from tvmx.cpu.contraction import Contraction
 from tvmx.cpu.evaluate import Point
-from tvmx.cpu.loops import point_at
 from tvmx.cpu.tile import (
     FLOAT,
     LINE,
@@ -38,6 +37,7 @@ from tvmx.cpu.winograd_transforms import (
     transform_input,
     transform_output,
 )
+from tvmx.kernel.axes import point_at
 from tvmx.kernel.index import (
     Env,
     Index,

@@ -49,3 +49,18 @@ def _is_emulated(value: ir.Expr) -> bool:
     dtypes: list[str] = []
     tvm_ffi.structural_walk(value, (ir.PrimType, lambda ty: dtypes.append(str(ty.dtype))))
     return any(dtype.startswith(("bfloat", "float8")) for dtype in dtypes)
+
+
+def would_lose_nan(expr: ir.Expr, args: list[ir.Expr]) -> bool:
+    """Whether TVM would fold a float operation as if on integers: `x - x`, `x <= x` or `0 * x`."""
+    if len(args) != 2 or "float" not in dtype_of(args[0]):
+        return False
+    if isinstance(expr, tirx.Mul | tirx.Div | tirx.Mod | tirx.FloorDiv | tirx.FloorMod):
+        return any(map(_is_zero, args))
+    return isinstance(expr, tirx.Sub | tirx.LE | tirx.GE) and args[0].same_as(args[1])
+
+
+def _is_zero(value: ir.Expr) -> bool:
+    if isinstance(value, tirx.Cast):
+        return _is_zero(value.value)
+    return isinstance(value, tirx.FloatImm | tirx.IntImm) and value.value == 0

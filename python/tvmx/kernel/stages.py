@@ -108,6 +108,14 @@ def subexpressions(expr: ir.Expr) -> Iterator[ir.Expr]:
         pending += [(operand, depth + 1) for operand in operands(node)]
 
 
+def conjuncts(condition: ir.Expr) -> Iterator[ir.Expr]:
+    if isinstance(condition, tirx.And):
+        yield from conjuncts(condition.a)
+        yield from conjuncts(condition.b)
+    else:
+        yield condition
+
+
 def dtype_of(expr: ir.Expr) -> str:
     return str(expr.ty.dtype)
 

@@ -1,10 +1,11 @@
-"""Groups of operators that become one CPU kernel, though FuseOps would keep them apart.
+"""Groups of operators that become one kernel, though FuseOps would keep them apart.
 
 A group's operators are lowered as they are, so a pattern decides the speed but never the result.
 """
 
 import functools
 import operator
+from collections.abc import Collection
 
 from tvm import relax
 from tvm.relax import dpl
@@ -17,7 +18,7 @@ MAX_VIEWS = 5
 MAX_SCORE_STEPS = 4
 
 
-def fusion_patterns() -> list[FusionPattern]:
+def fusion_patterns(dtypes: Collection[str] = ("float32",)) -> list[FusionPattern]:
     """Larger patterns come first. A smaller one takes over if an inner value is used outside."""
     attentions = [
         _attention(*(_viewed(depth, joined) for _ in "qkv"))
@@ -27,8 +28,9 @@ def fusion_patterns() -> list[FusionPattern]:
         "attention": [*(_op("permute_dims", core) for core in attentions), *attentions],
         "transposed_matmul": [_op("matmul", wildcard(), _op("permute_dims", wildcard()))],
     }
+    check = functools.partial(_has_known_shapes, dtypes)
     return [
-        FusionPattern(f"tvmx.{name}", pattern, check=_has_known_float_shapes)
+        FusionPattern(f"tvmx.{name}", pattern, check=check)
         for name, patterns in groups.items()
         for pattern in patterns
     ]
@@ -72,10 +74,10 @@ def _attention(queries: DFPattern, keys: DFPattern, values: DFPattern) -> DFPatt
     return _op("matmul", guarded | weights, values)
 
 
-def _has_known_float_shapes(context: PatternCheckContext) -> bool:
+def _has_known_shapes(dtypes: Collection[str], context: PatternCheckContext) -> bool:
     values = context.matched_bindings.values()
     calls = [value for value in values if isinstance(value, relax.Call)]
     types = [expr.ty for call in calls for expr in (call, *call.args)]
     tensors = [ty for ty in types if isinstance(ty, relax.TensorType)]
     known = all(isinstance(ty.shape, relax.ShapeExpr) for ty in tensors)
-    return known and context.matched_expr.ty.dtype == "float32"
+    return known and str(context.matched_expr.ty.dtype) in dtypes

@@ -1,5 +1,7 @@
 """Rules that put convolutions in channels-last layout, where their vectors are contiguous."""
 
+from collections.abc import Collection
+
 from tvm import ir, relax
 
 from tvmx.kernel.index import estimate, is_static, product
@@ -14,9 +16,11 @@ _CHANNELS_FIRST = ("NCW", "NCHW", "NCDHW")
 MAX_IMAGE_CHANNELS = 4
 
 
-def channels_last(graph: Graph, call: ir.Expr) -> ir.Expr | None:
+def channels_last(
+    graph: Graph, call: ir.Expr, dtypes: Collection[str] = ("float32",)
+) -> ir.Expr | None:
     """Wrap a convolution in transposes. The other rules cancel those between layers."""
-    if op_name(call) not in _CONVOLUTIONS or tensor_dtype(call) != "float32":
+    if op_name(call) not in _CONVOLUTIONS or tensor_dtype(call) not in dtypes:
         return None
     (data, weight), layout = call.args, str(call.attrs.data_layout)
     if layout not in _CHANNELS_FIRST or call.attrs.out_layout != layout:

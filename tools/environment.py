@@ -13,7 +13,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CONDA_PINS = ROOT / "third_party" / "conda.txt"
-PIP_PINS = ROOT / "third_party" / "requirements.txt"
+PIP_PINS = [ROOT / "third_party" / "requirements.txt"]
+if os.environ.get("TVMX_TEST_TORCH"):  # only on request, since it can be several GB
+    PIP_PINS.append(ROOT / "third_party" / "torch.txt")
 CONDA_CLIENT = "py-rattler==0.30.0"
 
 
@@ -21,9 +23,8 @@ def activate() -> Path:
     """Install the environment if it is missing, put it first on PATH and return its prefix."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tvmx-build"
     cache.mkdir(parents=True, exist_ok=True)
-    prefix = (
-        cache / hashlib.sha256(CONDA_PINS.read_bytes() + PIP_PINS.read_bytes()).hexdigest()[:12]
-    )
+    pins = b"".join(path.read_bytes() for path in (CONDA_PINS, *PIP_PINS))
+    prefix = cache / hashlib.sha256(pins).hexdigest()[:12]
     with (cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "complete").exists():
@@ -42,7 +43,9 @@ def _install(prefix: Path) -> None:
         venv.create(bootstrap, with_pip=True)
         _python(Path(bootstrap), "-m", "pip", "install", "--quiet", CONDA_CLIENT)
         _python(Path(bootstrap), __file__, str(prefix))
-    _python(prefix, "-m", "pip", "install", "--quiet", "--requirement", str(PIP_PINS))
+    _python(
+        prefix, "-m", "pip", "install", "--quiet", *(f"--requirement={pins}" for pins in PIP_PINS)
+    )
 
 
 def _python(prefix: Path, *args: str) -> None:

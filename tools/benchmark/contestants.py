@@ -1,11 +1,12 @@
 """The engines under comparison, each in a process of its own, since idle thread pools spin."""
 
 import importlib
+import math
 import multiprocessing
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -68,11 +69,15 @@ _MODULES = {"stock": "tvm.relax.frontend.onnx", "tvmx": "tvmx"}
 
 
 class Contestant:
-    """One engine with one model loaded."""
+    """One engine, which holds one model at a time."""
 
-    def __init__(self, engine: str, path: Path, inputs: Arrays, threads: int) -> None:
+    def __init__(self, engine: str, threads: int) -> None:
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self.load_seconds: float = self._ask(_load, engine, path, inputs, threads)
+        self._engine, self._threads = engine, threads
+
+    def load(self, path: Path, inputs: Arrays) -> float:
+        """Return the seconds from the file to a model that can be called."""
+        return self._ask(_load, self._engine, path, inputs, self._threads)
 
     def output(self) -> np.ndarray:
         return self._ask(_output)
@@ -81,11 +86,21 @@ class Contestant:
         """The median seconds of as many calls as fit the budget, and at least one."""
         return self._ask(_time, budget)
 
-    def close(self) -> None:
-        self._process.shutdown()
-
     def _ask(self, function: Callable[..., Any], *args: Any) -> Any:
         return self._process.submit(function, *args).result()
+
+
+def best_times(
+    contestants: Mapping[str, Contestant], rounds: int, seconds: float
+) -> dict[str, float]:
+    """The contestants take turns of so many seconds, and each keeps its best."""
+    best = dict.fromkeys(contestants, math.inf)
+    for _ in range(rounds):
+        for engine, contestant in contestants.items():
+            if math.isinf(best[engine]) or best[engine] < 2 * seconds:  # else one call is enough
+                time.sleep(seconds / 2)  # for the last contestant's threads to stop spinning
+                best[engine] = min(best[engine], contestant.time(seconds))
+    return best
 
 
 def _load(engine: str, path: Path, inputs: Arrays, threads: int) -> float:

@@ -10,13 +10,12 @@ import argparse
 import importlib
 import multiprocessing
 import statistics
-import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from contestants import Contestant
+from contestants import Contestant, best_times
 
 import tvmx
 
@@ -34,7 +33,6 @@ SETS = {
     "small": ["mlp", "elementwise_chain", "reduction_chain"],
 }
 PEERS = ("onnxruntime", "openvino")
-SETTLE_SECONDS = 0.25  # for the last contestant's threads to stop spinning
 TOLERANCE = 1e-4
 
 
@@ -50,25 +48,15 @@ class Result:
         return min(self.seconds[peer] for peer in PEERS) / self.seconds["tvmx"]
 
 
-def measure(name: str, options: argparse.Namespace) -> Result:
-    """The contestants take turns, and each keeps its best round."""
+def measure(name: str, contestants: dict[str, Contestant], options: argparse.Namespace) -> Result:
     path = options.folder / f"{name}.onnx"
     if not path.with_suffix(".npz").exists():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as exporter:
             exporter.submit(_export, name, options.folder).result()
-    inputs = {k: v for k, v in np.load(path.with_suffix(".npz")).items() if k != "expected"}
-    engines = ["tvmx", *PEERS, *([] if options.no_stock else ["stock"])]
-    contestants = {engine: Contestant(engine, path, inputs, options.threads) for engine in engines}
+    inputs = dict(np.load(path.with_suffix(".npz")))
+    loads = {engine: each.load(path, inputs) for engine, each in contestants.items()}
     got, wanted = contestants["tvmx"].output(), contestants["onnxruntime"].output()
-    seconds = dict.fromkeys(engines, float("inf"))
-    for turn in range(options.rounds):
-        for engine, contestant in contestants.items():
-            if engine != "stock" or turn == 0:  # it takes up to 15 s a call
-                time.sleep(SETTLE_SECONDS)
-                seconds[engine] = min(seconds[engine], contestant.time(options.seconds))
-    for contestant in contestants.values():
-        contestant.close()
-    loads = {engine: contestant.load_seconds for engine, contestant in contestants.items()}
+    seconds = best_times(contestants, options.rounds, options.seconds)
     return Result(name, seconds, loads, float(np.abs(got - wanted).max() / np.abs(wanted).max()))
 
 
@@ -125,11 +113,13 @@ def main() -> int:
         "model|tvmx, ms|ONNX Runtime|OpenVINO|stock TVM|speedup|error|compile, s (tvmx / stock)"
     )
     print(f"| {columns.replace('|', ' | ')} |\n|{' --- |' * 8}", flush=True)
+    engines = ["tvmx", *PEERS, *([] if options.no_stock else ["stock"])]
+    contestants = {engine: Contestant(engine, options.threads) for engine in engines}
     results = []
     for group in [options.names] if isinstance(options.names, str) else options.names:
         measured = []
         for name in SETS.get(group, [group]):
-            measured.append(measure(name, options))
+            measured.append(measure(name, contestants, options))
             print(row(measured[-1]), flush=True)
         if group in SETS:
             mean = statistics.geometric_mean(result.speedup for result in measured)

@@ -31,7 +31,8 @@ _WEIGHTS = """\
 """
 
 _STDERR = 2
-_stderr_lock = threading.Lock()
+# LLVM aborts if two threads generate code from one module. Stderr is borrowed under this too.
+_export_lock = threading.Lock()
 
 
 def find_compiler(manifest: Manifest, compiler: str | None = None) -> list[str]:
@@ -70,9 +71,10 @@ def link(module: Module, output: Path, compiler: list[str]) -> None:
             raise OSError(f"{compiler[0]} could not link the model: {done.stderr.strip()}")
 
     try:
-        module.export_library(
-            str(output), fcompile=run_compiler, fpack_imports=pack_weights, workspace_dir=folder
-        )
+        with _export_lock:
+            module.export_library(
+                str(output), fcompile=run_compiler, fpack_imports=pack_weights, workspace_dir=folder
+            )
     except RuntimeError as error:  # how TVM reports a file that it could not write
         raise OSError(f"could not write the model's code: {error}") from error
 
@@ -80,11 +82,7 @@ def link(module: Module, output: Path, compiler: list[str]) -> None:
 @contextlib.contextmanager
 def _without_scope_warnings() -> Iterator[None]:
     """Saving a module that has run, TVM logs a line for each weight. Pass on all other lines."""
-    with (
-        _stderr_lock,
-        tempfile.TemporaryFile() as log,
-        os.fdopen(os.dup(_STDERR), "wb") as stderr,
-    ):
+    with tempfile.TemporaryFile() as log, os.fdopen(os.dup(_STDERR), "wb") as stderr:
         os.dup2(log.fileno(), _STDERR)
         try:
             yield

@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "cpp/bindings/value_caster.h"
+#include "cpp/postproc/decompose_reductions.h"
+#include "cpp/postproc/parallel_vectorize_unroll.h"
 #include "cpp/runtime/threads.h"
 #include "cpp/transform/fuse_by_pattern.h"
 
@@ -61,6 +63,39 @@ void BindPartition(py::module_& module) {
              py::arg("report"));
 }
 
+void BindPostproc(py::module_& module) {
+  using postproc::Obstacle;
+  using postproc::Skips;
+  using postproc::Step;
+  py::native_enum<Step>(module, "Step", "enum.Enum")
+      .value("PARALLEL", Step::kParallel)
+      .value("VECTORIZE", Step::kVectorize)
+      .value("DECOMPOSE", Step::kDecompose)
+      .finalize();
+  py::native_enum<Obstacle>(module, "Obstacle", "enum.Enum")
+      .value("DEPENDENCE", Obstacle::kDependence)
+      .value("EXTENT", Obstacle::kExtent)
+      .value("BODY", Obstacle::kBody)
+      .value("REFUSED", Obstacle::kRefused)
+      .finalize();
+  py::class_<Skips, std::shared_ptr<Skips>>(module, "Skips")
+      .def(py::init())
+      .def_static("shared", &Skips::Shared)
+      .def_property_readonly("counts", &Skips::counts);
+  module.def(
+      "parallel_vectorize_unroll",
+      [](const std::shared_ptr<Skips>& skips) -> ir::Value {
+        return postproc::ParallelVectorizeUnroll(skips);
+      },
+      py::arg("skips").none(false));
+  module.def(
+      "decompose_reductions",
+      [](const std::shared_ptr<Skips>& skips) -> ir::Value {
+        return postproc::DecomposeReductions(skips);
+      },
+      py::arg("skips").none(false));
+}
+
 }  // namespace
 }  // namespace tvmx
 
@@ -68,4 +103,5 @@ PYBIND11_MODULE(_core, module) {
   module.def("usable_cores", tvmx::runtime::UsableCores);
   module.def("set_threads", tvmx::runtime::SetThreads, pybind11::arg("n"));
   tvmx::BindPartition(module);
+  tvmx::BindPostproc(module);
 }

@@ -20,6 +20,7 @@ using NodeMap = std::unordered_map<Value, T, Value::Hash>;
 using NodeSet = std::unordered_set<Value, Value::Hash>;
 
 inline constexpr std::nullptr_t kNoSpan = nullptr;
+inline constexpr DLDataType kBool{kDLBool, 8, 1};
 inline constexpr DLDataType kInt32{kDLInt, 32, 1};
 inline constexpr DLDataType kInt64{kDLInt, 64, 1};
 
@@ -98,6 +99,10 @@ struct IntImm : Constant {
   }
 };
 
+inline std::optional<int64_t> IntegerIn(const Expr& expr) {
+  return expr.Is<IntImm>() ? std::optional(IntImm(expr).value()) : std::nullopt;
+}
+
 struct Call : Expr {
   TVMX_VIEW(Call, Expr, "ir.Call")
   TVMX_FIELD(Expr, op)
@@ -144,8 +149,13 @@ struct Arithmetic : Expr {
             "prim.FloorDiv", "prim.FloorMod", "prim.Min", "prim.Max")
   TVMX_FIELD(Expr, a)
   TVMX_FIELD(Expr, b)
+  // The positions of the first three keys above.
+  enum Kind : uint8_t { kSum, kDifference, kProduct };
+  bool IsA(Kind kind) const { return kType.Find(*this) == kind; }
+  static inline const Global kAdd{"prim._OpAdd"};
   static inline const Global kMul{"prim._OpMul"};
   static inline const Global kSub{"prim._OpSub"};
+  static Expr Add(const Expr& a, const Expr& b) { return Expr(kAdd(a, b, kNoSpan)); }
   static Expr Mul(const Expr& a, const Expr& b) { return Expr(kMul(a, b, kNoSpan)); }
   static Expr Sub(const Expr& a, const Expr& b) { return Expr(kSub(a, b, kNoSpan)); }
 };
@@ -156,10 +166,35 @@ struct Comparison : Expr {
   TVMX_FIELD(Expr, b)
 };
 
+struct And : Expr {
+  TVMX_VIEW(And, Expr, "prim.And")
+  TVMX_FIELD(Expr, a)
+  TVMX_FIELD(Expr, b)
+  static inline const Global kMake{"prim.And"};
+  static And Make(const Expr& a, const Expr& b) { return And(kMake(a, b, kNoSpan)); }
+};
+
 struct Range : Value {
   TVMX_VIEW(Range, Value, "ir.Range")
   TVMX_FIELD(Expr, min)
   TVMX_FIELD(Expr, extent)
+  static inline const Global kMake{"ir.Range_from_min_extent"};
+  static Range Make(const Expr& min, const Expr& extent) {
+    return Range(kMake(min, extent, kNoSpan));
+  }
+};
+
+struct IterMap : Value {
+  TVMX_VIEW(IterMap, Value, "sym.IterMapResult")
+  TVMX_FIELD(std::vector<Value>, indices)
+  static inline const Global kDetect{"sym.DetectIterMap"};
+  // Whether `indices` provably determine each variable of `ranges`, wherever `predicate` holds.
+  static bool IsOneToOne(const std::vector<Expr>& indices, const Entries& ranges,
+                         const Expr& predicate) {
+    const IterMap map(kDetect(indices, Map(ranges), predicate, /*bijective*/ 0,
+                              /*simplify_trivial_iterators=*/true, /*analyzer=*/nullptr));
+    return !map.indices().empty();
+  }
 };
 
 // TVM's integer simplifier and prover.

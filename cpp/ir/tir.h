@@ -46,6 +46,8 @@ struct IterVar : Value {
   TVMX_VIEW(IterVar, Value, "tirx.IterVar")
   TVMX_FIELD(Var, var)
   TVMX_FIELD(std::string, thread_tag)
+  TVMX_FIELD(int64_t, iter_type)
+  static constexpr int64_t kSpatial = 0;
 };
 
 struct Stmt : Value {
@@ -78,11 +80,48 @@ struct For : Stmt {
   TVMX_FIELD(int64_t, kind)
   TVMX_FIELD(Value, annotations)
   static constexpr int64_t kSerial = 0;
+  static constexpr int64_t kParallel = 1;
+  static constexpr int64_t kVectorized = 2;
   TVMX_FIELD(Stmt, body)
+};
+
+struct While : Stmt {
+  TVMX_VIEW(While, Stmt, "tirx.While")
 };
 
 struct Return : Stmt {
   TVMX_VIEW(Return, Stmt, "tirx.Return")
+};
+
+// A statement that may end a loop before its last iteration.
+struct Exit : Stmt {
+  TVMX_VIEW(Exit, Stmt, "tirx.Return", "tirx.Break", "tirx.AssertStmt")
+};
+
+struct Bind : Stmt {
+  TVMX_VIEW(Bind, Stmt, "tirx.Bind")
+  TVMX_FIELD(Var, var)
+  TVMX_FIELD(Expr, value)
+};
+
+struct Evaluate : Stmt {
+  TVMX_VIEW(Evaluate, Stmt, "tirx.Evaluate")
+};
+
+struct AllocBuffer : Stmt {
+  TVMX_VIEW(AllocBuffer, Stmt, "tirx.AllocBuffer")
+  TVMX_FIELD(Var, buffer)
+};
+
+// A view of memory that exists already.
+struct DeclBuffer : Stmt {
+  TVMX_VIEW(DeclBuffer, Stmt, "tirx.DeclBuffer")
+  TVMX_FIELD(Var, buffer)
+};
+
+struct MatchBuffer : Value {
+  TVMX_VIEW(MatchBuffer, Value, "s_tir.MatchBufferRegion")
+  TVMX_FIELD(Var, buffer)
 };
 
 struct Block : Stmt {
@@ -94,6 +133,7 @@ struct Block : Stmt {
   TVMX_FIELD(std::vector<Var>, alloc_buffers)
   TVMX_FIELD(std::vector<Value>, match_buffers)
   TVMX_FIELD(Value, annotations)
+  TVMX_FIELD(std::optional<Stmt>, init)
   TVMX_FIELD(Stmt, body)
 };
 
@@ -113,6 +153,10 @@ struct PrimFunc : BaseFunc {
   static inline const Global kHasReshapePattern{"relax.analysis.has_reshape_pattern"};
   // Whether some block copies the first buffer to the last in order. The body must be a block.
   bool HasReshapePattern() const { return kHasReshapePattern(*this).To<bool>(); }
+
+  static inline const Global kBufferHomes{"s_tir.analysis.detect_buffer_access_lca"};
+  // A map from each buffer to the loop or block into which lowering may move its allocation.
+  Value BufferHomes() const { return kBufferHomes(*this); }
 
   // A function that returns nothing.
   static PrimFunc Make(const std::vector<Var>& params, const Stmt& body, const Entries& attrs) {

@@ -40,6 +40,16 @@ struct Ffi {
 void ThrowTypeError(const std::string& message) { throw ffi::Error("TypeError", message, ""); }
 void ThrowValueError(const std::string& message) { throw ffi::Error("ValueError", message, ""); }
 
+bool Throws(const char* kind, const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const ffi::Error& error) {
+    if (error.kind() != kind) throw;
+    return true;
+  }
+  return false;
+}
+
 Value::Value(bool value) : raw_(Ffi::Release(value)) {}
 Value::Value(int64_t value) : raw_(Ffi::Release(value)) {}
 Value::Value(DLDataType value) : raw_(Ffi::Release(value)) {}

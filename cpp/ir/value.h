@@ -19,6 +19,8 @@ namespace tvmx::ir {
 // These reach Python as the built-in exception of the same name.
 [[noreturn]] void ThrowTypeError(const std::string& message);
 [[noreturn]] void ThrowValueError(const std::string& message);
+// Runs `action`, and says whether it threw an error of this kind. Other errors pass through.
+bool Throws(const char* kind, const std::function<void()>& action);
 
 // An owning handle to null, a scalar, a string or an object. Objects compare by identity.
 class Value {

@@ -2,6 +2,7 @@ import enum
 from collections.abc import Sequence
 
 from tvm.ir.transform import Pass
+from tvm.s_tir.meta_schedule import Postproc
 from tvm_ffi import Array
 
 def usable_cores() -> int:
@@ -63,3 +64,38 @@ class MatchOptions:
 
 def fuse_by_pattern(patterns: Array, options: MatchOptions, report: Report | None) -> Pass:
     """Make the pass that moves each safe match of `patterns` into a composite function."""
+
+class Step(enum.Enum):
+    """What a postproc may skip. Unrolling is always legal."""
+
+    PARALLEL = ...
+    VECTORIZE = ...
+    DECOMPOSE = ...
+    """Moving the start of each reduction out of its loop."""
+
+class Obstacle(enum.Enum):
+    """Why a step took fewer loops than it would have, or none."""
+
+    DEPENDENCE = ...
+    """One iteration may touch what another writes, or may end the loop."""
+    EXTENT = ...
+    """The loop's extent is not a constant."""
+    BODY = ...
+    """The loop holds what cannot be nested in it: a parallel or vector loop, or a `while`."""
+    REFUSED = ...
+    """TVM's primitive raised, as it does for any block that reads what it writes."""
+
+class Skips:
+    """Counts what postprocs skipped, on any thread."""
+
+    @staticmethod
+    def shared() -> Skips:
+        """The counts of every postproc that was given none of its own."""
+    @property
+    def counts(self) -> dict[tuple[Step, Obstacle], int]: ...
+
+def parallel_vectorize_unroll(skips: Skips) -> Postproc:
+    """Make the postproc. Its clones count in `skips` too."""
+
+def decompose_reductions(skips: Skips) -> Postproc:
+    """Make TVM's RewriteReductionBlock, but count a refusal and keep the candidate."""

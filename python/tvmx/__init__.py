@@ -5,7 +5,7 @@ from tvmx import _native  # noqa: F401 - first, so that an unsupported TVM gets 
 # isort: split
 from tvm import relax
 
-from tvmx import transform
+from tvmx import transform, tuning
 from tvmx.building import build, get_pipeline, get_zero_pipeline
 from tvmx.compiling import compile
 from tvmx.driver import dump_phases
@@ -16,6 +16,7 @@ from tvmx.installing import install
 from tvmx.kernel.report import KernelReport
 from tvmx.partition import partition
 from tvmx.runtime.model import Model, load
+from tvmx.tuning.tuner import tune
 
 __all__ = [
     "CompileError",
@@ -31,6 +32,8 @@ __all__ = [
     "load",
     "partition",
     "transform",
+    "tune",
+    "tuning",
 ]
 
 relax.register_pipeline("tvmx")(get_pipeline)

@@ -13,6 +13,7 @@ from tvmx.driver import run_phases, run_step
 from tvmx.pipeline import phases
 from tvmx.target import TargetLike, is_bare, resolve_target
 from tvmx.transform import CheckCpu
+from tvmx.tuning.database import DatabaseLike, as_database, using
 
 
 def build(
@@ -24,15 +25,17 @@ def build(
     exec_mode: str = "bytecode",
     *,
     system_lib: bool | None = None,
+    database: DatabaseLike = None,
 ) -> Executable:
     """Compile a module as `relax.build` does, with tvmx's pipeline as the default one.
 
-    A PrimFunc or a module of PrimFuncs gives what `tvm.compile` gives.
+    A PrimFunc or a module of PrimFuncs gives what `tvm.compile` gives. `database` is a
+    MetaSchedule database or a folder of `tune`; the default is an enclosing `with database:`.
     """
     mod = as_module(mod)
     target = resolve_target(target)
     if not any(isinstance(func, relax.Function) for func in mod.functions.values()):
-        scheduled = pipeline_pass(target)(mod)
+        scheduled = pipeline_pass(target, database=database)(mod)
         return run_step(
             "codegen", lambda m: tvm.compile(m, target, tir_pipeline=tir_pipeline), scheduled
         )
@@ -45,44 +48,51 @@ def build(
         )
 
     if not isinstance(relax_pipeline, str) or relax_pipeline != "default":
-        return link(mod, relax_pipeline)
+        if database is not None and relax_pipeline != "tvmx":
+            raise ValueError(
+                "database= needs tvmx's own relax_pipeline. In another, put "
+                "tvmx.get_pipeline(target, database)"
+            )
+        with using(database):
+            return link(mod, relax_pipeline)
     if exec_mode not in ("bytecode", "compiled"):
         raise ValueError(f"exec_mode must be 'bytecode' or 'compiled', not {exec_mode!r}")
-    lowered = pipeline_pass(target)(mod)
+    lowered = pipeline_pass(target, database=database)(mod)
     # The check is a module apart, which neither a system library nor compiled VM code can find.
     if not system_lib and exec_mode == "bytecode":
         lowered = CheckCpu(target)(lowered)
     return run_step("codegen", link, lowered)
 
 
-def get_pipeline(target: TargetLike = None) -> Pass:
+def get_pipeline(target: TargetLike = None, database: DatabaseLike = None) -> Pass:
     """Return the passes of `build` as one Pass.
 
     With no target, or one that names no CPU, it obeys the target that `relax.build` puts in scope.
     """
-    return _scoped_pipeline(target, last="lower")
+    return _scoped_pipeline(target, "lower", as_database(database))
 
 
 def get_zero_pipeline(target: TargetLike = None) -> Pass:
     """Return the passes up to fusion, the counterpart of TVM's "zero" pipeline."""
-    return _scoped_pipeline(target, last="fuse")
+    return _scoped_pipeline(target, "fuse")
 
 
-def _scoped_pipeline(target: TargetLike, last: str) -> Pass:
+def _scoped_pipeline(target: TargetLike, last: str, database: DatabaseLike = None) -> Pass:
     def run(mod: IRModule, _: PassContext) -> IRModule:
         chosen = Target.current(allow_none=True)
         if target is not None and not (chosen and is_bare(target) and chosen.kind.name == "llvm"):
             chosen = resolve_target(target)
-        return pipeline_pass(chosen or Target("llvm"), last)(mod)
+        return pipeline_pass(chosen or Target("llvm"), last, database)(mod)
 
     return module_pass(run, opt_level=0, name="tvmx")
 
 
-def pipeline_pass(target: Target, last: str = "lower") -> Pass:
+def pipeline_pass(target: Target, last: str = "lower", database: DatabaseLike = None) -> Pass:
     """Return the phases up to `last` for exactly this target."""
 
     def run(mod: IRModule, _: PassContext) -> IRModule:
-        return run_phases(mod, target, phases(target), last)
+        with using(database):
+            return run_phases(mod, target, phases(target), last)
 
     return module_pass(run, opt_level=0, name="tvmx")
 

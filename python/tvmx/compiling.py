@@ -19,6 +19,7 @@ from tvmx.runtime.manifest import Manifest
 from tvmx.runtime.model import Model, checked_threads
 from tvmx.target import TargetLike, resolve_target
 from tvmx.transform import CheckCpu
+from tvmx.tuning.database import DatabaseLike, records_fingerprint, using
 
 _log = logging.getLogger(__name__)  # at level INFO, it says each step as it starts
 
@@ -29,27 +30,34 @@ def compile(
     shapes: Shapes | None = None,
     threads: int | None = None,
     *,
+    database: DatabaseLike = None,
     cache: bool = True,
 ) -> Model:
     """Compile an ONNX or `.pt2` file, an `onnx.ModelProto`, an ExportedProgram or an IRModule.
 
     `shapes` fixes the shapes of inputs, by name. `threads` is how many threads a call uses; the
-    default is TVM_NUM_THREADS, or else every core that the process may use.
+    default is TVM_NUM_THREADS, or else every core that the process may use. `database` is as for
+    `build`.
     """
-    importer, shapes, target = importer_for(model), shapes or {}, _target_for(target, threads)
+    importer, shapes, target = importer_for(model), shapes or {}, target_for(target, threads)
     # Instruments are there to see the passes run.
     use_cache = cache and not PassContext.current().instruments
-    fingerprint = importer.fingerprint(model) if use_cache else None
-    key = fingerprint and cache_key(fingerprint, target, shapes)
+
+    def current_key() -> str | None:
+        content, records = importer.fingerprint(model), records_fingerprint(database)
+        return cache_key(content, records, target, shapes) if content and records else None
+
+    key = current_key() if use_cache else None
     if key and (saved := Cache().get(key)):
         _log.info("loading from the cache")
         return Model(saved, saved.manifest, threads).prepare()
 
     _log.info("importing")
-    module, manifest = _build(importer.import_model(model, shapes), target)
+    with using(database):
+        module, manifest = _build(importer.import_model(model, shapes), target)
     _log.info("generating machine code")
     # A file that was rewritten meanwhile may not be what the key describes.
-    if key and importer.fingerprint(model) == fingerprint:
+    if key and current_key() == key:
         # Running from the entry spares generating the machine code a second time.
         module = Cache().put(key, module, manifest) or module
     return Model(module, manifest, threads).prepare()
@@ -57,10 +65,10 @@ def compile(
 
 def compile_imported(imported: Imported, threads: int | None = None) -> Model:
     """Compile for this machine, with no cache."""
-    return Model(*_build(imported, _target_for("llvm", threads)), threads).prepare()
+    return Model(*_build(imported, target_for("llvm", threads)), threads).prepare()
 
 
-def _target_for(target: TargetLike, threads: int | None) -> Target:
+def target_for(target: TargetLike, threads: int | None) -> Target:
     resolved = resolve_target(target)
     if checked_threads(threads) is None or resolved.kind.name != "llvm":
         return resolved

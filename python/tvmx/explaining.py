@@ -7,12 +7,16 @@ from tvmx.driver import run_phases
 from tvmx.kernel.report import KernelReport, read_report
 from tvmx.pipeline import phases
 from tvmx.target import TargetLike, resolve_target
+from tvmx.tuning.database import DatabaseLike, using
 
 
-def explain(mod: IRModule | tirx.PrimFunc, target: TargetLike = None) -> list[KernelReport]:
+def explain(
+    mod: IRModule | tirx.PrimFunc, target: TargetLike = None, database: DatabaseLike = None
+) -> list[KernelReport]:
     """Return a report for each kernel that `build` makes, sorted by name."""
     target = resolve_target(target)
-    scheduled = run_phases(as_module(mod), target, phases(target), last="schedule")
+    with using(database):
+        scheduled = run_phases(as_module(mod), target, phases(target), last="schedule")
     reports = [
         read_report(var.name_hint, func)
         for var, func in scheduled.functions_items()

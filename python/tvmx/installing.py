@@ -8,10 +8,13 @@ from tvm.ir.transform import Pass
 
 from tvmx import transform
 from tvmx.building import get_pipeline, get_zero_pipeline, pipeline_pass
+from tvmx.tuning.postproc import replacing_stock_postproc
 
 
 def install() -> ExitStack:
     """Make tvmx's pipelines and FuseTIR the defaults of `relax.build` and `tvm.compile`.
+
+    Its postproc takes the place of TVM's in MetaSchedule's spaces.
 
     The change holds from this call on. Used as a context manager, it is undone on exit.
     """
@@ -25,4 +28,5 @@ def install() -> ExitStack:
     for module in (relax, relax.pipeline):
         undo.enter_context(mock.patch.object(module, "get_default_pipeline", pipeline_pass))
     undo.enter_context(mock.patch.object(relax.transform._ffi_api, "FuseTIR", transform.FuseTIR))
+    undo.enter_context(replacing_stock_postproc())
     return undo

@@ -34,7 +34,8 @@ class ManifestMaker:
         elif phase == "schedule":
             reports = [read_report(name, func) for name, func in _kernels_in(mod)]
             self._kernels = tuple(
-                Kernel(r.name, str(r.origin), r.detail, self._flops.get(r.name)) for r in reports
+                Kernel(r.name, str(r.origin), r.full_detail, self._flops.get(r.name))
+                for r in reports
             )
             self._shared = _shared_outputs(mod["main"])
             self._writes = not mod["main"].is_pure or any(

@@ -1,5 +1,8 @@
 """The phases of a build, top to bottom."""
 
+import itertools
+
+from tvm.ir.transform import Pass
 from tvm.relax import transform as stock
 from tvm.target import Target
 
@@ -7,10 +10,11 @@ from tvmx import cpu, cuda, transform
 from tvmx.backend import Backend
 from tvmx.driver import Phase
 from tvmx.partition import Partition, RunBackends
+from tvmx.tuning.apply import ApplyRecords
 
 
 def phases(target: Target) -> list[Phase]:
-    backend = _backend_for(target)
+    backend = backend_for(target)
     return [
         Phase(
             "normalize",
@@ -57,9 +61,8 @@ def phases(target: Target) -> list[Phase]:
         ),
         Phase(
             "schedule",
-            # A lone reshape becomes a view. It is recognised only while it is unscheduled.
-            transform.ReshapeToView(),
-            stock.DeadCodeElimination(),
+            *_drop_needless_kernels(),
+            ApplyRecords(target),
             *backend.schedule,
         ),
         Phase(
@@ -83,7 +86,18 @@ def phases(target: Target) -> list[Phase]:
     ]
 
 
-def _backend_for(target: Target) -> Backend:
+def phases_before_records(target: Target) -> list[Phase]:
+    """Return what a build runs before it looks up tuning records. Tuning takes its kernels here."""
+    earlier = itertools.takewhile(lambda phase: phase.name != "schedule", phases(target))
+    return [*earlier, Phase("schedule", *_drop_needless_kernels())]
+
+
+def _drop_needless_kernels() -> list[Pass]:
+    # A lone reshape becomes a view. It is recognised only while it is unscheduled.
+    return [transform.ReshapeToView(), stock.DeadCodeElimination()]
+
+
+def backend_for(target: Target) -> Backend:
     if target.kind.name == "llvm":
         return cpu.backend(target)
     if "gpu" in target.keys:

@@ -52,6 +52,10 @@ Threads = Annotated[int | None, typer.Option(min=1, help="The default is one for
 Target = Annotated[
     str, typer.Option(help="A CPU's name, such as x86-64-v3, or a TVM target's name or JSON.")
 ]
+Database = Annotated[
+    Path | None,
+    typer.Option(exists=True, metavar="FOLDER", help="Apply the records of `tvmx tune`."),
+]
 Cache = Annotated[bool, typer.Option(help="Reuse and keep compiled models.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Tolerance = Annotated[
@@ -76,11 +80,42 @@ def compile_(
     compiler: Annotated[str | None, typer.Option(help="The C compiler that links it.")] = None,
     shape: Shape = None,
     threads: Threads = None,
+    database: Database = None,
     cache: Cache = True,
     json: Json = False,
 ) -> None:
     """Compile a model into one file."""
     _run("compile", locals())
+
+
+@app.command()
+def tune(
+    model: Source,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            file_okay=False,
+            metavar="FOLDER",
+            help="Where to keep the records, and resume from. [default: ./MODEL.tuning]",
+        ),
+    ] = None,
+    trials: Annotated[
+        int | None, typer.Option(min=0, help="In all. [default: 256, or any with --seconds]")
+    ] = None,
+    seconds: Annotated[float | None, typer.Option(help="Stop after this long.")] = None,
+    rpc: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT/KEY", help="Measure on the servers of an RPC tracker."),
+    ] = None,
+    target: Target = "llvm",
+    shape: Shape = None,
+    threads: Threads = None,
+    json: Json = False,
+) -> None:
+    """Search for faster kernels, to use with --database."""
+    _run("tune", locals())
 
 
 @app.command()
@@ -91,6 +126,7 @@ def run(
     shape: Shape = None,
     dynamic: Dynamic = DYNAMIC,
     threads: Threads = None,
+    database: Database = None,
     cache: Cache = True,
     json: Json = False,
 ) -> None:
@@ -111,6 +147,7 @@ def bench(
     dynamic: Dynamic = DYNAMIC,
     threads: Threads = None,
     tolerance: Tolerance = None,
+    database: Database = None,
     cache: Cache = True,
     json: Json = False,
 ) -> None:
@@ -127,6 +164,7 @@ def profile(
     shape: Shape = None,
     dynamic: Dynamic = DYNAMIC,
     threads: Threads = None,
+    database: Database = None,
     cache: Cache = True,
     json: Json = False,
 ) -> None:
@@ -140,6 +178,7 @@ def explain(
     target: Target = "llvm",
     shape: Shape = None,
     threads: Threads = None,
+    database: Database = None,
     cache: Cache = True,
     json: Json = False,
 ) -> None:
@@ -155,6 +194,7 @@ def check(
     shape: Shape = None,
     dynamic: Dynamic = DYNAMIC,
     threads: Threads = None,
+    database: Database = None,
     cache: Cache = True,
     json: Json = False,
 ) -> None:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tvmx.cli.compare import differences
 from tvmx.cli.engines import ENGINES, Call
 from tvmx.cli.execute import DIFFERS, Result
 from tvmx.cli.isolated import isolated
 from tvmx.cli.job import Arrays, Job
 from tvmx.cli.run import running
+from tvmx.comparing import differences
 from tvmx.errors import describe_error
 
 _log = logging.getLogger(__name__)

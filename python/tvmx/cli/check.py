@@ -7,10 +7,10 @@ from typing import Protocol, cast
 
 import numpy as np
 
-from tvmx.cli.compare import differences
 from tvmx.cli.execute import DIFFERS, Result
 from tvmx.cli.job import Arrays, Job
 from tvmx.cli.run import running
+from tvmx.comparing import differences
 
 _log = logging.getLogger(__name__)
 

@@ -6,14 +6,14 @@ import json
 import logging
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
-from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import SpinnerColumn
 
 from tvmx.cli.job import Job
 from tvmx.errors import CompileError, describe_error
+from tvmx.terminal import showing_status
 
 DIFFERS, REFUSED = 1, 2
 
@@ -33,7 +33,8 @@ def execute(command: str, options: dict[str, Any]) -> int:
     as_json = options.pop("json")
     try:
         with _showing_progress():
-            job = Job(**{key: options.pop(key) for key in Job.OPTIONS if key in options})
+            shared = options.keys() & {field.name for field in fields(Job)}
+            job = Job(**{key: options.pop(key) for key in shared})
             result = importlib.import_module(f"tvmx.cli.{command}").main(job, **options)
     except _EXPECTED as error:
         print(f"error: {describe_error(error)}", file=sys.stderr)
@@ -52,30 +53,19 @@ def execute(command: str, options: dict[str, Any]) -> int:
 @contextlib.contextmanager
 def _showing_progress() -> Iterator[None]:
     """On a terminal, keep tvmx's latest log line on show. Warnings are printed anywhere."""
-    console = Console(stderr=True)
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    progress = Progress(
-        *columns,
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-        refresh_per_second=2,
-    )
-    task = progress.add_task("starting")
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             if record.levelno > logging.INFO:
                 print(f"warning: {record.getMessage()}", file=sys.stderr)
             else:
-                progress.update(task, description=record.getMessage())
+                show(description=record.getMessage())
 
     logger, handler = logging.getLogger("tvmx"), Handler()
     with contextlib.ExitStack() as stack:
+        show = stack.enter_context(showing_status(SpinnerColumn()))
         stack.callback(logger.setLevel, logger.level)
         stack.callback(logger.removeHandler, handler)
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
-        if console.is_terminal:
-            stack.enter_context(progress)
         yield

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar
+from typing import Any, BinaryIO
 
 import numpy as np
 from tvm.target import Target, codegen
@@ -29,9 +29,12 @@ class Job:
     inputs: Path | None = None
     dynamic: int = 1
     threads: int | None = None
+    database: Path | None = None
     cache: bool = False
 
-    OPTIONS: ClassVar = ("model", "target", "shape", "inputs", "dynamic", "threads", "cache")
+    def __post_init__(self) -> None:
+        if self.database and self.format == "saved":
+            raise ValueError(f"{self.model} is compiled already, so --database cannot apply to it")
 
     @property
     def source(self) -> Any:
@@ -50,11 +53,18 @@ class Job:
             shapes[match[1]] = [int(size) for size in re.findall(r"\d+", match[2] or "")]
         return shapes
 
+    @property
+    def tvm_target(self) -> Target:
+        return _parse_target(self.target)
+
     def compiled(self) -> Model:
         if self.model and self.format == "saved":
             return load(self.model, self.threads)
-        target = _parse_target(self.target)
-        return compile(self.source, target, self.shapes, self.threads, cache=self.cache)
+        return compile(
+            *(self.source, self.tvm_target, self.shapes, self.threads),
+            database=self.database,
+            cache=self.cache,
+        )
 
     def arrays(self, specs: Sequence[TensorSpec]) -> Arrays:
         """Return the inputs by name, in the model's order."""

@@ -12,11 +12,11 @@ from pathlib import Path
 import onnx
 import tvm
 
-from tvmx.cli.compare import Difference, differences
 from tvmx.cli.execute import Result
 from tvmx.cli.isolated import isolated
 from tvmx.cli.job import Arrays, Job, check_output, write_arrays
 from tvmx.cli.onnx_parts import OnnxGraph
+from tvmx.comparing import Difference, differences
 from tvmx.compiling import compile
 from tvmx.errors import CompileError, describe_error
 

@@ -1,5 +1,7 @@
 """The pass that schedules each CPU kernel."""
 
+from dataclasses import replace
+
 import tvm_ffi
 from tvm import IRModule, ir, tirx
 from tvm.ir.transform import Pass, PassContext, module_pass
@@ -9,7 +11,14 @@ from tvmx.cpu.generate import Generated, generate
 from tvmx.cpu.threads import with_pool_configured
 from tvmx.cpu.weights import constant_params, pack_weights
 from tvmx.kernel.extremes import with_nan_kept
-from tvmx.kernel.report import SCHEDULED, with_report
+from tvmx.kernel.report import (
+    DECISIONS,
+    SCHEDULED,
+    has_report,
+    read_report,
+    with_remark,
+    with_report,
+)
 from tvmx.kernel.stages import NotStagedError
 from tvmx.target import Cpu
 
@@ -32,17 +41,31 @@ def ScheduleKernels(cpu: Cpu) -> Pass:
 
 
 def schedule_kernel(func: tirx.PrimFunc, cpu: Cpu, constants: tuple[int, ...] = ()) -> Generated:
-    """Apply the first that fits: the user's schedule, a template or rule, a blockwise one."""
+    """Apply the first that fits: its own schedule, a template or rule, a blockwise one."""
     func = _accepting_any_alignment(func)
     if func.attrs.get(SCHEDULED):
-        return Generated(
-            with_pool_configured(with_report(func, "user", "already scheduled"), cpu), {}
-        )
-    try:
-        generated = generate(func, cpu, constants)
-    except NotStagedError as reason:
-        generated = Generated(with_nan_kept(schedule_blocks(func, str(reason))), {})
-    return Generated(with_pool_configured(generated.func, cpu), generated.repacked)
+        reported = func if has_report(func) else with_report(func, "user", "already scheduled")
+        generated = Generated(reported, {})
+    else:
+        try:
+            generated = _generate_as_decided(func, cpu, constants)
+        except NotStagedError as reason:
+            generated = Generated(with_nan_kept(schedule_blocks(func, str(reason))), {})
+    return replace(generated, func=with_pool_configured(generated.func, cpu))
+
+
+def _generate_as_decided(func: tirx.PrimFunc, cpu: Cpu, constants: tuple[int, ...]) -> Generated:
+    """Follow all of a record's decisions or none, since only the whole set was measured."""
+    decisions = dict(func.attrs.get(DECISIONS, {}))
+    generated = generate(func, cpu, constants, decisions)
+    if not decisions:
+        return generated
+    if any(generated.choices.get(name, [])[:1] != [label] for name, label in decisions.items()):
+        remark = "its record names options that this release of tvmx lacks"
+        return generate(with_remark(func, remark), cpu, constants)
+    listed = ", ".join(f"{name} = {label}" for name, label in sorted(decisions.items()))
+    detail = f"{read_report('', generated.func).detail}; chose {listed}"
+    return replace(generated, func=with_report(generated.func, "tuned", detail))
 
 
 def _runs_on_cpu(func: tirx.PrimFunc) -> bool:

@@ -1,6 +1,7 @@
-"""Links a built module and its weights into a shared library."""
+"""Turns a built module into machine code: in memory, or with its weights in a shared library."""
 
 import contextlib
+import itertools
 import json
 import os
 import platform
@@ -10,10 +11,12 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import tvm
+import tvm_ffi.libinfo
 from tvm.runtime import Module
 from tvm.support import cc
 
@@ -53,30 +56,63 @@ def find_compiler(manifest: Manifest, compiler: str | None = None) -> list[str]:
 def link(module: Module, output: Path, compiler: list[str]) -> None:
     """Write the library, with the files that go into it beside it."""
     folder = output.parent
-
-    def pack_weights(module: Module, *_: object) -> str:
-        with _without_scope_warnings():
-            packed = tvm.get_global_func("runtime.ModulePackImportsToTensor")(module)
-        np.from_dlpack(packed).tofile(folder / "weights.bin")
-        symbol = tvm.get_global_func("runtime.ModuleImportsBlobName")()
-        (folder / "weights.s").write_text(_WEIGHTS.format(symbol=symbol))
-        return "weights.s"
-
-    def run_compiler(library: str, parts: list[str], options: tuple[str, ...] = ()) -> None:
-        if not module.imports:  # TVM packs a module only along with its imports
-            parts = [*parts, pack_weights(module)]
-        command = [*compiler, "-shared", "-fPIC", *options, "-o", library, *parts, "-lm"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise OSError(f"{compiler[0]} could not link the model: {done.stderr.strip()}")
-
     try:
         with _export_lock:
-            module.export_library(
-                str(output), fcompile=run_compiler, fpack_imports=pack_weights, workspace_dir=folder
-            )
+            parts = [*_write_code(module, folder), _write_weights(module, folder)]
     except RuntimeError as error:  # how TVM reports a file that it could not write
         raise OSError(f"could not write the model's code: {error}") from error
+    command = [
+        *compiler,
+        "-shared",
+        "-fPIC",
+        *_header_options(parts),
+        "-o",
+        str(output),
+        *parts,
+        "-lm",
+    ]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise OSError(f"{compiler[0]} could not link the model: {done.stderr.strip()}")
+
+
+def jit(module: Module) -> Module:
+    """Generate a built module's machine code in memory, on a thread for each of its parts."""
+    runnable = tvm.runtime.Executable(module).jit()
+    with ThreadPoolExecutor() as pool:
+        # LLVM compiles a part when it is first asked for any name.
+        list(pool.map(lambda part: part.implements_function(""), runnable.imports))
+    return runnable
+
+
+def _write_code(module: Module, folder: Path) -> list[str]:
+    """Like `export_library`, but with a thread for each part."""
+
+    def write(number: int, part: Module) -> str:
+        name = f"part{number}.{part.get_write_formats()[0] if part.kind == 'c' else 'o'}"
+        part.write_to_file(str(folder / name))
+        return name
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(write, itertools.count(), module._collect_dso_modules()))
+
+
+def _write_weights(module: Module, folder: Path) -> str:
+    with _without_scope_warnings():
+        packed = tvm.get_global_func("runtime.ModulePackImportsToTensor")(module)
+    np.from_dlpack(packed).tofile(folder / "weights.bin")
+    symbol = tvm.get_global_func("runtime.ModuleImportsBlobName")()
+    (folder / "weights.s").write_text(_WEIGHTS.format(symbol=symbol))
+    return "weights.s"
+
+
+def _header_options(parts: list[str]) -> list[str]:
+    """A backend's code generator may have left source code."""
+    if all(part.endswith((".o", ".s")) for part in parts):
+        return []
+    ffi = tvm_ffi.libinfo
+    paths = tvm.libinfo.find_include_path(), ffi.find_include_path(), ffi.find_dlpack_include_path()
+    return [f"-I{path}" for path in paths]
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from tvm.runtime.vm import VirtualMachine
 from tvmx._native import core
 from tvmx.runtime.arrays import CPU, as_array, as_tensor, flatten, has_dlpack_type
 from tvmx.runtime.files import PathLike
+from tvmx.runtime.linking import jit
 from tvmx.runtime.machine import obstacle
 from tvmx.runtime.manifest import Manifest
 from tvmx.runtime.profile import Profile, profile_calls
@@ -56,7 +57,7 @@ class Model:
             if not (
                 type(value) is np.ndarray
                 and value.shape == shape
-                and value.dtype is dtype
+                and value.dtype == dtype
                 and value.flags.carray
             ):
                 args = self._as_tensors(args)
@@ -110,7 +111,7 @@ class Model:
             raise RuntimeError(f"this model cannot run here: {self._obstacle}")
         if isinstance(self._code, SavedModel):
             return self._code.load()
-        return tvm.runtime.Executable(self._code).jit()
+        return jit(self._code)
 
     def _new_vm(self) -> VirtualMachine:
         return VirtualMachine(self._module, self._device)

@@ -2,6 +2,7 @@
 
 from tvmx.legalize import LegalizeOps, ResolveShapes
 from tvmx.transform.check_cpu import CheckCpu
+from tvmx.transform.compile_kernels import CompileKernels
 from tvmx.transform.isolate_writes import IsolateWrites
 from tvmx.transform.mark_elementwise import MarkElementwise
 from tvmx.transform.native import (
@@ -21,6 +22,7 @@ from tvmx.transform.simplify_graph import SimplifyGraph
 __all__ = [
     "CheckCpu",
     "ClassifyKernels",
+    "CompileKernels",
     "FormDataflow",
     "FuseOps",
     "FuseTIR",

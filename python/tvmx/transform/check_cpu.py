@@ -1,7 +1,5 @@
 """Makes a built library refuse a CPU that lacks the instructions it was built for."""
 
-import functools
-
 import tvm
 from tvm import IRModule, relax, tirx
 from tvm.ir import Call, Expr, StringImm
@@ -92,7 +90,7 @@ def CheckCpu(target: Target) -> Pass:
 
     def run(mod: IRModule, _: PassContext) -> IRModule:
         host = target.host or target
-        checker = _checker(str(host)) if host.kind.name == "llvm" else None
+        checker = _checker(host) if host.kind.name == "llvm" else None
         if checker is None:
             return mod
         mod = mod.with_attr("external_mods", [*(mod.get_attr("external_mods") or ()), checker])
@@ -112,9 +110,8 @@ def _with_check(function: relax.Function) -> relax.Function:
     return relax.Function(function.params, body, function.ret_ty, function.is_pure, function.attrs)
 
 
-@functools.cache
-def _checker(target_text: str) -> tvm.runtime.Module | None:
-    target = Target(target_text)
+def _checker(target: Target) -> tvm.runtime.Module | None:
+    """Builds cannot share one: LLVM aborts if two threads export the same module."""
     triple = str(target.attrs.get("mtriple", codegen.llvm_get_system_triple()))
     used = set(codegen.llvm_get_cpu_features(target)) if triple.startswith("x86_64") else set()
     built_for = target.attrs.get("mcpu", "a CPU")
@@ -133,7 +130,7 @@ def _checker(target_text: str) -> tvm.runtime.Module | None:
         return None
     body = tirx.AttrStmt(0, "pragma_import_llvm", StringImm(_READ_WORD), tirx.stmt_seq(*asserts))
     function = tirx.PrimFunc([], body).with_attr("global_symbol", _SYMBOL)
-    # The caller's options and instruments are not for this module, which later builds share.
+    # The caller's options and instruments are not for this module.
     with PassContext():
         return tirx.build(
             IRModule({_SYMBOL: function}), Target({"kind": "llvm", "mtriple": triple})

@@ -7,7 +7,17 @@ from tvm.ir import Expr
 
 from tvmx.legalize.convolution import window_attrs
 from tvmx.legalize.layouts import Axes, Image, Layout
-from tvmx.legalize.scalars import average, index, is_nan, like, limits, sum_dtype, wide, wide_dtype
+from tvmx.legalize.scalars import (
+    average,
+    index,
+    is_float,
+    is_nan,
+    like,
+    limits,
+    sum_dtype,
+    wide,
+    wide_dtype,
+)
 from tvmx.legalize.stages import Index, flatten_index, fold, product, same, static
 from tvmx.legalize.table import Op, kernel
 
@@ -66,6 +76,20 @@ class _Windows:
 
         return fold("sum", self.box, term)
 
+    def counts(self) -> Callable[[Axes], Expr]:
+        """Return `count` as a float, from a stage of its own, since every channel needs it."""
+        if not is_float(self._op.dtype):
+            return self.count
+        extents = self.out.extents(self._shape)
+        table = te.compute(
+            [extents[a] for a in self._axes],
+            lambda *i: self.count(dict(zip(self._axes, i, strict=True))).astype(
+                wide_dtype(self._op.dtype)
+            ),
+            name="counts",
+        )
+        return lambda at: table(*(at[a] for a in self._axes))
+
     def count(self, at: Axes) -> Expr:
         """Return how many elements the average of a window is over."""
         return product(self._count_along(axis, at[axis]) for axis in self._axes)
@@ -94,7 +118,8 @@ def max_pool(op: Op, data: te.Tensor) -> te.Tensor:
 def avg_pool(op: Op, data: te.Tensor) -> te.Tensor:
     windows = _Windows(op, data, op.shape)
     total = windows.reduce("sum", windows.reader(tirx.const(0, sum_dtype(op.dtype))))
-    return windows.out.compute(op.shape, lambda at: average(total(at), windows.count(at)), op.name)
+    count = windows.counts()
+    return windows.out.compute(op.shape, lambda at: average(total(at), count(at)), op.name)
 
 
 @kernel("grad.max_pool2d_backward")

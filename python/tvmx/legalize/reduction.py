@@ -4,7 +4,7 @@ from tvm import te, tirx
 from tvm.ir import Expr
 
 from tvmx.legalize.scalars import average, index, is_float, is_nan, sum_dtype, wide
-from tvmx.legalize.stages import Rows, flatten_index, same
+from tvmx.legalize.stages import Rows, flatten_index, same, static
 from tvmx.legalize.table import Op, kernel
 
 
@@ -67,16 +67,20 @@ def arg_extreme(op: Op, x: te.Tensor) -> te.Tensor:
     axes = None if op.attrs.axis is None else [op.attrs.axis]
     rows = Rows(x.shape, axes, op.attrs.keepdims)
     best = _reduce(rows, op.name.removeprefix("arg"), x)
+    # Twice as many fit a vector.
+    length = rows.length.astype("int32" if 0 < (static(rows.length) or 0) < 2**31 else "int64")
 
     def rank(*i: Expr) -> Expr:
-        value, place = wide(x(*i)), flatten_index(rows.along(i), rows.extents)
-        hit = tirx.Select(tirx.EQ(value, best(*rows.row(i))), place, rows.length)
-        return tirx.Select(is_nan(value), place - rows.length, hit) if is_float(x.dtype) else hit
+        value, place = wide(x(*i)), flatten_index(rows.along(i), rows.extents).astype(length.ty)
+        hit = tirx.Select(tirx.EQ(value, best(*rows.row(i))), place, length)
+        return tirx.Select(is_nan(value), place - length, hit) if is_float(x.dtype) else hit
 
     first = rows.reduce("min", rank, "first")
 
     def place(*row: Expr) -> Expr:
-        found = tirx.min(first(*row), tirx.max(rows.length - 1, 0))  # 0 in an empty row
+        found = tirx.min(
+            first(*row).astype("int64"), tirx.max(rows.length - 1, 0)
+        )  # 0 in an empty row
         return tirx.Select(found < 0, found + rows.length, found)
 
     return rows.map(place, op.name)

@@ -1,5 +1,7 @@
 """Image resizing in any layout, one axis at a time."""
 
+from collections.abc import Callable
+
 from tvm import te, tirx
 from tvm.ir import Expr
 
@@ -26,9 +28,10 @@ def resize(op: Op, data: te.Tensor, _: object) -> te.Tensor:
         for name, axis in reversed(axes.items()):
             image = _interpolate(image, name, axis, method)
 
+    sources = {a: axes[a].nearest() for a in axes if method == "nearest_neighbor"}
+
     def value(at: Axes) -> Expr:
-        nearest = {a: axes[a].nearest(at[a]) for a in axes if method == "nearest_neighbor"}
-        result = cast(image(at | nearest), op.dtype)
+        result = cast(image(at | {a: sources[a](at[a]) for a in sources}), op.dtype)
         if op.attrs.coordinate_transformation_mode != "tf_crop_and_resize":
             return result
         outside = cast(tirx.const(op.attrs.extrapolation_value, "float32"), op.dtype)
@@ -75,12 +78,22 @@ class _Axis:
     def clamp(self, i: Expr) -> Expr:
         return tirx.max(tirx.min(i, self.old - 1), 0)
 
-    def nearest(self, i: Expr) -> Expr:
+    def table(self, value: Callable[[Expr], Expr]) -> te.Tensor:
+        """A stage of its own, since every row of the image needs the same values."""
+        return te.compute([self.new], value, name="table")
+
+    def nearest(self) -> Callable[[Expr], Expr]:
+        """Return the map from an index of the result to one of the input."""
         mode = self._attrs.coordinate_transformation_mode
         rounding = self._attrs.rounding_method or ("round" if mode == "align_corners" else "floor")
         if (mode, rounding) == ("asymmetric", "floor"):
             is_whole = static(self.old) and same(self.new % self.old, 0)
-            return i // (self.new // self.old) if is_whole else i * self.old // self.new
+            if is_whole:
+                return lambda i: i // (self.new // self.old)
+            return self.table(lambda i: i * self.old // self.new)
+        return self.table(lambda i: self._rounded(i, rounding))
+
+    def _rounded(self, i: Expr, rounding: str) -> Expr:
         x = self.position(i)
         rounded = {
             "round": tirx.round(x),
@@ -114,10 +127,16 @@ class _Axis:
 
 
 def _interpolate(image: Image, name: str, axis: _Axis, method: str) -> Image:
+    def tables(tap: int) -> tuple[te.Tensor, te.Tensor]:
+        places = axis.table(lambda i: axis.clamp(axis.taps(i, method)[tap][0]))
+        return places, axis.table(lambda i: axis.taps(i, method)[tap][1])
+
+    taps = [tables(tap) for tap in range(2 if method == "linear" else 4)]
+
     def value(at: Axes) -> Expr:
         first, *rest = (
-            wide(image(at | {name: axis.clamp(place)})).astype(weight.ty) * weight
-            for place, weight in axis.taps(at[name], method)
+            wide(image(at | {name: places(at[name])})).astype(weights.dtype) * weights(at[name])
+            for places, weights in taps
         )
         return sum(rest, first)
 

@@ -12,8 +12,8 @@ from tvmx.cpu.builder import Builder
 from tvmx.cpu.contraction import Contraction
 from tvmx.cpu.gemm import MIN_ROWS_TO_PACK
 from tvmx.cpu.generic import allocate_slices, emit_nest
+from tvmx.cpu.panels import pack_panel, panel_room
 from tvmx.cpu.tile import (
-    Left,
     Place,
     Product,
     Tile,
@@ -34,7 +34,7 @@ from tvmx.kernel.index import (
 from tvmx.kernel.nest import Nest
 from tvmx.kernel.sharing import SharedAxis, extent_of, shared_axes
 
-BLOCK_ROWS = 12  # a multiple of the tall tiles of every ISA
+ROW_UNIT = 12  # a multiple of the tall tiles of every ISA
 
 
 @dataclass(frozen=True)
@@ -63,15 +63,17 @@ def emit_attention(
         # Weights are better packed once, at compile time.
         if any(load.tensor in written | b.constants for load in c.nest.loads(c.right)):
             return None
-    fitting = [
-        tile for tile in tiles_for(b.cpu, is_static(extent_of(row))) if BLOCK_ROWS % tile.rows == 0
-    ]
+    if len({c.dtype for c in products}) > 1:
+        return None
+    every = tiles_for(b.cpu, is_static(extent_of(row)), products[0].dtype)
+    fitting = [tile for tile in every if ROW_UNIT % tile.rows == 0]
     tiles = [
-        b.choices.pick("tile", best_tiles(fitting, BLOCK_ROWS, estimate(c.columns)))
-        for c in products
+        b.choices.pick("tile", best_tiles(fitting, ROW_UNIT, estimate(c.columns))) for c in products
     ]
-    _emit(b, nests, list(zip(products, tiles, strict=True)), batch, row)
-    return f"attention: tiles {' and '.join(map(str, tiles))}"
+    most = estimate(ceil_div(extent_of(row), ROW_UNIT))
+    block_rows = ROW_UNIT * b.choices.pick_count("dozens of rows", 1, most)
+    _emit(b, nests, list(zip(products, tiles, strict=True)), batch, row, block_rows)
+    return f"attention: tiles {' and '.join(map(str, tiles))}{products[0].note}"
 
 
 def _emit(
@@ -80,12 +82,13 @@ def _emit(
     products: Sequence[tuple[Contraction, Tile]],
     batch: Sequence[SharedAxis],
     row: SharedAxis,
+    block_rows: int,
 ) -> None:
     total, extents = extent_of(row), [extent_of(axis) for axis in batch]
-    blocks = b.index(ceil_div(total, BLOCK_ROWS))
+    blocks = b.index(ceil_div(total, block_rows))
     with b.share(product(extents) * blocks, sum(nest.work() for nest in nests)) as (first, count):
         steps = {c.nest: _prepare(b, c, tile) for c, tile in products}
-        allocate_slices(b, nests, batch, row, BLOCK_ROWS)
+        allocate_slices(b, nests, batch, row, block_rows)
         slices = {n: b.memories[n.output.tensor] for n in nests if n.output.tensor.param is None}
         with b.runs(first, count, product(extents), blocks) as (which, start, run):
             coords = b.unravel(which, extents)
@@ -93,8 +96,8 @@ def _emit(
             for nest, step in steps.items():
                 _pack(b, step, envs[nest])
             with b.loop(run, start, "block") as block:
-                top = b.index(block * BLOCK_ROWS, "top")
-                height = rows_in_tile(b, BLOCK_ROWS, top, total)
+                top = b.index(block * block_rows, "top")
+                height = rows_in_tile(b, block_rows, top, total)
                 for nest, memory in slices.items():
                     b.memories[nest.output.tensor] = _starting_at(memory, nest, row[nest], top)
                 for nest in nests:
@@ -106,20 +109,19 @@ def _emit(
 
 
 def _prepare(b: Builder, c: Contraction, tile: Tile) -> _Step:
-    size = ceil_div(c.columns, tile.columns) * tile.columns * c.nest.size(c.reduction.axes)
-    sums = b.scratch(tile.rows * tile.columns, "float32", "sums")
-    return _Step(c, tile, b.scratch(size, "float32", "panels"), sums)
+    size = ceil_div(c.columns, tile.columns) * panel_room(c, tile)
+    sums = b.scratch(tile.rows * tile.columns, tile.dtype, "sums")
+    return _Step(c, tile, b.scratch(size, tile.dtype, "panels"), sums)
 
 
 def _panel(step: _Step, index: Index) -> Place:
-    size = step.c.nest.size(step.c.reduction.axes) * step.tile.columns
-    return Place(step.panels, index * size, step.tile.columns)
+    return Place(step.panels, index * step.c.steps * step.tile.columns, step.tile.columns)
 
 
 def _pack(b: Builder, step: _Step, env: Env) -> None:
     with b.loop(ceil_div(step.c.columns, step.tile.columns), name="panel") as panel:
         first = panel * step.tile.columns
-        step.c.pack_panel(b, step.tile, env, first, _panel(step, panel), step.c.depth_axes())
+        pack_panel(b, step.c, step.tile, env, first, _panel(step, panel), step.c.depth_axes())
 
 
 def _starting_at(memory: Memory, nest: Nest, axis: ir.Var, first: Index) -> Memory:
@@ -132,11 +134,12 @@ def _multiply_block(
     b: Builder, step: _Step, env: Env, axis: ir.Var, top: Index, height: Index, total: Index
 ) -> None:
     c, tile = step.c, step.tile
-    buffer = b.memories[c.stored_left.tensor].buffer
     with b.grid([ceil_div(c.columns, tile.columns), ceil_div(height, tile.rows)]) as (panel, i):
         first, column = b.index(top + i * tile.rows), panel * tile.columns
         held = rows_in_tile(b, tile.rows, first, total)
-        left = Left(buffer, lambda r: c.left_offset(b, {**env, axis: first + r}), c.depth_loops(b))
+        left = c.left_operand(
+            b, lambda r: c.left_offset(b, {**env, axis: first + r}), c.depth_loops(b)
+        )
         sums = Place(step.sums, 0, tile.columns)
         multiply(b, tile, Product(left, _panel(step, panel), sums), held, total)
         width = c.panel_width(b, tile, column)

@@ -17,7 +17,7 @@ def schedule_blocks(func: tirx.PrimFunc, reason: str) -> tirx.PrimFunc:
         return with_report(func, "fallback", f"serial, since {reason}")
     schedule = s_tir.Schedule(func)
     root = schedule.get_sblock(func.body.block.name_hint)
-    parallel = False
+    parallel = any(loop.kind == tirx.ForKind.PARALLEL for loop in _nodes(func.body, tirx.For))
     for block in schedule.get_child_blocks(root):
         parallel |= _parallelize(schedule, block)
     if not parallel:

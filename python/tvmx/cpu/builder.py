@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import DataType, ir, tirx
 
+from tvmx.cpu.bfloat16 import BFLOAT16, stored_as
 from tvmx.cpu.choices import Choices
 from tvmx.kernel.builder import Memory, StatementBuilder, flat_buffer
 from tvmx.kernel.index import (
@@ -38,9 +39,11 @@ class Repacked:
 
 
 class Builder(StatementBuilder):
-    def __init__(self, cpu: Cpu, choices: Choices | None = None) -> None:
+    def __init__(
+        self, cpu: Cpu, choices: Choices | None = None, precision: str = "float32"
+    ) -> None:
         super().__init__()
-        self.cpu = cpu
+        self.cpu, self.precision = cpu, precision
         self.choices = choices or Choices()
         self.read_once: set[Tensor] = set()  # inputs with one access, free to change layout
         self.constants: set[Tensor] = set()  # those of them that are known at compile time
@@ -49,9 +52,16 @@ class Builder(StatementBuilder):
         self._prologue: list[tirx.Stmt] = []
         self._param_views: dict[Tensor, tirx.Stmt] = {}
 
+    def may_round(self, dtype: str) -> bool:
+        """Whether a product's operands of this type may be taken as bfloat16."""
+        return dtype == BFLOAT16 or (dtype, self.precision) == ("float32", BFLOAT16)
+
+    def may_pair(self, dtype: str) -> bool:
+        return self.may_round(dtype) and hasattr(self.cpu, "bfloat16_dot")
+
     def declare(self, param: Tensor) -> None:
         """Make a parameter addressable."""
-        flat = flat_buffer(product(param.shape), param.dtype, param.buffer.name)
+        flat = flat_buffer(product(param.shape), stored_as(param.dtype), param.buffer.name)
         self._param_views[param] = tirx.DeclBuffer(flat, data=param.buffer.data)
         self.memories[param] = Memory(flat)
 
@@ -65,7 +75,7 @@ class Builder(StatementBuilder):
         if is_static(size, 1):
             return self.registers(1, dtype, name)
         # Not an AllocBuffer: TVM would shrink or merge it, blind to masked accesses.
-        buffer, kind = flat_buffer(size, dtype, name), DataType(dtype)
+        buffer, kind = flat_buffer(size, stored_as(dtype), name), DataType(stored_as(dtype))
         device = (tirx.IntImm("int32", CPU_DEVICE), tirx.IntImm("int32", 0))
         size_bytes = as_expr(greatest(size, 1) * kind.itemsize).astype("uint64")
         request = (*device, size_bytes, int(kind.type_code), kind.bits)
@@ -81,9 +91,9 @@ class Builder(StatementBuilder):
     def allocate(self, tensor: Tensor) -> None:
         self.memories[tensor] = Memory(self.scratch(product(tensor.shape), tensor.dtype, "t"))
 
-    def repack(self, tensor: Tensor, size: int, pack: Pack) -> ir.Var:
+    def repack(self, tensor: Tensor, size: int, dtype: str, pack: Pack) -> ir.Var:
         """Have callers pass a constant packed into `size` elements, and return its buffer."""
-        self.repacked[tensor] = Repacked(flat_buffer(size, tensor.dtype, "packed"), pack)
+        self.repacked[tensor] = Repacked(flat_buffer(size, stored_as(dtype), "packed"), pack)
         return self.repacked[tensor].param
 
     def prefetch(self, buffer: ir.Var, offset: Index, level: int = 2) -> None:
@@ -146,6 +156,6 @@ class Builder(StatementBuilder):
     def _declare_registers(self, count: int, dtype: str, name: str) -> list[tirx.Stmt]:
         """Unlike an AllocBuffer, the stack costs TVM's passes no analysis of each access."""
         words = -(-count * DataType(dtype).itemsize // 8)
-        buffer = flat_buffer(count, dtype, name)
+        buffer = flat_buffer(count, stored_as(dtype), name)
         memory = tirx.call_intrin(buffer.data.ty, "tirx.tvm_stack_alloca", "shape", words)
         return [tirx.DeclBuffer(buffer, data=memory)]

@@ -1,39 +1,40 @@
-"""Recognises a nest as a matrix product, and gives it its operands and its epilogue."""
+"""Recognises a nest as a matrix product, and gives it its left operand and its epilogue."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 from tvm import ir, tirx
 
 from tvmx.cpu import vectors
+from tvmx.cpu.bfloat16 import BFLOAT16
 from tvmx.cpu.builder import Builder
 from tvmx.cpu.evaluate import Point, lanes_for
-from tvmx.cpu.maps import Span, read_block
-from tvmx.cpu.tile import FLOAT, LINE, Place, Tile
+from tvmx.cpu.tile import Left, Tile, line_length, size_of
 from tvmx.cpu.vectors import Lanes, for_vectors
-from tvmx.kernel.axes import Loops, is_ragged, merge_axes, offset_of, origin, with_group_axis
+from tvmx.kernel.axes import is_ragged, merge_axes, offset_of, origin, with_group_axis
 from tvmx.kernel.index import (
     Env,
     Index,
     ceil_div,
-    dot,
     estimate,
     is_static,
     least,
     product,
-    row_major,
+    quotient,
 )
 from tvmx.kernel.nest import Access, Nest, Reduction
 from tvmx.kernel.stages import dtype_of
 
+SUMS = ("float32", "float64", "int32", "int64")
 MIN_GROUP = 4  # output channels
 
 
 @dataclass(frozen=True)
 class Contraction:
-    """`sum(left * right)`, where only `right` varies along the output's innermost axis."""
+    """`sum(left * right)`, where only `right` varies along the output's innermost axis.
+
+    Either operand may be of a narrower type than the sum.
+    """
 
     nest: Nest
     reduction: Reduction
@@ -46,6 +47,24 @@ class Contraction:
     @property
     def columns(self) -> Index:
         return self.nest.extents[self.column]
+
+    @property
+    def dtype(self) -> str:
+        return dtype_of(self.reduction.term)
+
+    @property
+    def paired(self) -> bool:
+        """Whether a step takes two bfloat16 of the depth. `operands.py` sees to it that it can."""
+        return dtype_of(self.left) == BFLOAT16
+
+    @property
+    def note(self) -> str:
+        """What a template adds to its report."""
+        return ", in bfloat16" if self.paired else ""
+
+    @property
+    def steps(self) -> Index:
+        return quotient(self.nest.size(self.reduction.axes), 1 + self.paired)
 
     @property
     def stored_left(self) -> Access:
@@ -73,58 +92,16 @@ class Contraction:
         """The extent and the left operand's stride of each loop over the depth."""
         strides = offset_of(b, self.nest, self.stored_left).strides
         loops = merge_axes(b, self.nest, self.depth_axes(), self.left)
-        return [(extent, strides[axis]) for axis, extent in loops.items()]
+        *outer, (extent, stride) = [(extent, strides[axis]) for axis, extent in loops.items()]
+        return [*outer, (quotient(extent, 2), 2) if self.paired else (extent, stride)]
+
+    def left_operand(
+        self, b: Builder, row: Callable[[Index], Index], depth: list[tuple[Index, Index]]
+    ) -> Left:
+        return Left(b.memories[self.stored_left.tensor].buffer, row, depth, self.paired)
 
     def left_offset(self, b: Builder, env: Env) -> Index:
         return Point(b, self.nest, origin(self.nest, env)).position(self.stored_left)
-
-    def pack_constant(
-        self, b: Builder, tile: Tile, batch: Loops, order: Sequence[ir.Var]
-    ) -> ir.Var | None:
-        """Pack a constant right operand at compile time, as [batch, panel, depth, column]."""
-        nest, access = self.nest, self.nest.values[self.right]
-        if not (isinstance(access, Access) and access.tensor in b.constants):
-            return None
-        loops = batch | {axis: nest.extents[axis] for axis in [*order, self.column]}
-        offset = nest.offset(access)
-        if not (offset.is_affine() and all(map(is_static, [*loops.values(), nest.size(loops)]))):
-            return None
-        shape = [estimate(extent) for extent in loops.values()]
-        strides = [offset.strides[axis] for axis in loops]
-        if not all(map(is_static, strides)):
-            return None
-        batches, depth = math.prod(shape[: len(batch)]), math.prod(shape[len(batch) : -1])
-        panels, width = -(-shape[-1] // tile.columns), tile.columns
-
-        def pack(array: np.ndarray, into: np.ndarray) -> None:
-            flat = array.reshape(-1)[offset.rest :]
-            view = np.lib.stride_tricks.as_strided(flat, shape, np.multiply(strides, flat.itemsize))
-            packed = into.reshape(batches, panels, depth, width)
-            for panel in range(panels):
-                part = view[..., panel * width : (panel + 1) * width].reshape(batches, depth, -1)
-                packed[:, panel, :, : part.shape[-1]] = part
-                packed[:, panel, :, part.shape[-1] :] = 0
-
-        return b.repack(access.tensor, batches * panels * depth * width, pack)
-
-    def pack_panel(
-        self, b: Builder, tile: Tile, env: Env, first: Index, into: Place, order: Sequence[ir.Var]
-    ) -> None:
-        """Copy the panel of the right operand that starts at column `first`, at run time."""
-        nest = self.nest
-        loops = merge_axes(b, nest, order, self.right)
-        (*outer, inner), extents = loops, list(loops.values())
-        columns = Span(self.column, first, self.panel_width(b, tile, first))
-        with b.grid(extents[:-1]) as coords:
-            start = into.offset + dot([*coords, 0], row_major(extents)) * into.stride
-
-            def put(row: Index, column: Index, vector: ir.Expr, used: Lanes) -> None:
-                place = start + row * into.stride + column
-                vectors.store(b, into.buffer, place, vector, Lanes(used.count))
-
-            at = origin(nest, env) | dict(zip(outer, coords, strict=True))
-            rows = Span(inner, 0, extents[-1])
-            read_block(b, nest, self.right, at, rows, columns, lanes_for(b, nest), put)
 
     def panel_width(self, b: Builder, tile: Tile, first: Index) -> Index:
         if is_static(ceil_div(self.columns, tile.columns), 1):
@@ -140,18 +117,20 @@ class Contraction:
         factors = {*nest.loads(self.left), *nest.loads(self.right)}
         for access in (nest.output, *(load for load in nest.loads() if load not in factors)):
             offset = offset_of(b, nest, access)
-            large = estimate(product(access.tensor.shape)) * FLOAT > b.cpu.l2_bytes // 2
+            dtype = access.tensor.dtype
+            large = estimate(product(access.tensor.shape)) * size_of(dtype) > b.cpu.l2_bytes // 2
             if large and offset.is_affine() and is_static(offset.strides[self.column], 1):
                 start = b.index(point.position(access))
                 # A row that starts within a line reaches into one more.
-                for line in range(0, tile.columns + is_ragged(self.columns, LINE), LINE):
+                length = line_length(dtype)
+                for line in range(0, tile.columns + is_ragged(self.columns, length), length):
                     b.prefetch(b.memories[access.tensor].buffer, start + line)
 
     def finish_row(
         self, b: Builder, env: Env, first: Index, width: Index, sums: ir.Var, offset: Index
     ) -> None:
         """Run the epilogue on `width` finished sums of one row, from column `first` on."""
-        lanes = lanes_for(b, self.nest)
+        lanes = lanes_for(b, self.nest, self.dtype)
 
         def finish(column: Index, used: Lanes) -> None:
             at = origin(self.nest, env) | {self.column: first + column}
@@ -171,17 +150,28 @@ def as_contraction(nest: Nest) -> Contraction | None:
     return _match(grouped) if grouped else None
 
 
+def unwidened(factor: ir.Expr) -> ir.Expr:
+    """What a factor is cast from, if that is a narrower type of its own kind."""
+    if not isinstance(factor, tirx.Cast):
+        return factor
+    narrow, wide = dtype_of(factor.value), dtype_of(factor)
+    alike = all("float" in t for t in (narrow, wide)) or all("int" in t for t in (narrow, wide))
+    return factor.value if alike and size_of(narrow) < size_of(wide) else factor
+
+
 def _match(nest: Nest) -> Contraction | None:
     reduction = nest.reduction
     if reduction is None or reduction.combiner is not tirx.Add or not reduction.axes:
         return None
     term, init = reduction.term, reduction.init
-    from_zero = isinstance(init, tirx.FloatImm) and init.value == 0
-    if not (nest.axes and from_zero and isinstance(term, tirx.Mul) and dtype_of(term) == "float32"):
+    from_zero = isinstance(init, tirx.FloatImm | tirx.IntImm) and init.value == 0
+    if not (nest.axes and from_zero and isinstance(term, tirx.Mul) and dtype_of(term) in SUMS):
         return None
     *others, column = nest.axes
-    left, right = (term.b, term.a) if column in nest.reached(term.a) else (term.a, term.b)
-    if not all(isinstance(side, ir.Var) and side in nest.values for side in (left, right)):
+    sides = (term.b, term.a) if column in nest.reached(term.a) else (term.a, term.b)
+    left, right = map(unwidened, sides)
+    loaded = (s in nest.origins or isinstance(nest.values.get(s), Access) for s in (left, right))
+    if not all(loaded):
         return None
     if column in nest.reached(left) or column not in nest.reached(right):
         return None

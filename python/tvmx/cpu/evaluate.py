@@ -2,15 +2,27 @@
 
 from dataclasses import dataclass, field, replace
 
-from tvm import DataType, ir, tirx
+from tvm import DataType, ir, sym, tirx
 
-from tvmx.cpu import vectors
+from tvmx.cpu import bfloat16, vectors
+from tvmx.cpu.bfloat16 import BFLOAT16
 from tvmx.cpu.builder import Builder
 from tvmx.cpu.vector_math import emit_function, has_vector_code
 from tvmx.cpu.vectors import SCALAR, Lanes
 from tvmx.kernel.axes import offset_of
 from tvmx.kernel.extremes import would_lose_nan
-from tvmx.kernel.index import Env, Index, as_expr, as_index, dot, is_static, product, substitute
+from tvmx.kernel.index import (
+    Env,
+    Index,
+    as_expr,
+    as_index,
+    dot,
+    greatest,
+    is_static,
+    least,
+    product,
+    substitute,
+)
 from tvmx.kernel.index import variables as variables_in
 from tvmx.kernel.nest import Access, Nest, parts
 from tvmx.kernel.stages import conjuncts, dtype_of, is_call, operands, subexpressions, with_operands
@@ -19,6 +31,8 @@ _VECTOR_CALLS = {
     *("prim.if_then_else", "prim.ceil", "tirx.floor", "tirx.trunc", "tirx.round", "tirx.nearbyint"),
     *("tirx.fabs", "tirx.sqrt", "tirx.rsqrt", "tirx.isnan", "tirx.fma", "tirx.reinterpret"),
 }
+_ORDERINGS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE)
+_FAR = 2**24  # no vector's lanes span as much
 _DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 
 
@@ -43,9 +57,24 @@ class Point:
             return self.known[expr]
         if is_call(expr, "prim.if_then_else"):
             return self._choose(*expr.args)
+        if isinstance(expr, _ORDERINGS) and (mask := self._compare_lanes(expr)) is not None:
+            return mask
+        if isinstance(expr, tirx.Cast) and dtype_of(expr) == "int32" and self._is_lanes(expr.value):
+            first = as_expr(self.env[expr.value]).astype("int32")
+            return self.b.let(tirx.Ramp(first, 1, self.lanes.count), "lanes")
         args = [self.value(operand) for operand in operands(expr)]
         if not args:
-            return expr
+            return bfloat16.constant(expr.value) if dtype_of(expr) == BFLOAT16 else expr
+        if not bfloat16.computes_with_it(expr):
+            return self._apply(expr, args, dtype_of(expr))
+        pairs = zip(operands(expr), args, strict=True)
+        args = [bfloat16.widen(arg) if dtype_of(x) == BFLOAT16 else arg for x, arg in pairs]
+        if dtype_of(expr) != BFLOAT16:
+            return self._apply(expr, args, dtype_of(expr))
+        return bfloat16.narrow(self.b, self._apply(expr, args, "float32"))
+
+    def _apply(self, expr: ir.Expr, args: list[ir.Expr], dtype: str) -> ir.Expr:
+        """Emit an expression's operation on these operands, for a result of type `dtype`."""
         if has_vector_code(expr):
             return emit_function(self.b, expr, *args)
         if would_lose_nan(expr, args):
@@ -54,7 +83,7 @@ class Point:
         args = [lanes.spread(arg) for arg in args]
         if isinstance(expr, tirx.Max | tirx.Min):
             return vectors.combine(self.b, type(expr), *args)
-        return with_operands(expr, args, lanes.of(dtype_of(expr)))
+        return with_operands(expr, args, lanes.of(dtype))
 
     def store_output(self) -> None:
         """Emit the nest's value and store it. The lanes must be adjacent in the output."""
@@ -73,9 +102,12 @@ class Point:
         rest = offset.rest if offset.is_affine() else as_index(self.value(offset.rest))
         return linear + rest + self.b.memories[access.tensor].base
 
+    def _is_lanes(self, expr: ir.Expr) -> bool:
+        return self.lanes.count > 1 and expr.same_as(self.axis)
+
     def _variable(self, var: ir.Var) -> ir.Expr:
         if var in self.env:
-            if self.lanes.count > 1 and var.same_as(self.axis):
+            if self._is_lanes(var):
                 # Named, since TVM's rules for quotients and casts of a ramp are faulty.
                 return self.b.let(self.lanes.ramp(self.env[var]), "lanes")
             return as_expr(self.env[var])
@@ -101,6 +133,8 @@ class Point:
                 return vectors.load(buffer, position, lanes)
             if lanes.count == 1 or (is_static(stride, 0) and not self.under_guard):
                 return tirx.BufferLoad(buffer, [position])
+            if isinstance(stride, int) and lanes.can_shuffle(stride):
+                return vectors.load_strided(self.b, buffer, position, stride, lanes)
             return self._gather(access, lanes.ramp(position, stride))
         return self._gather(access, position + lanes.ramp(0, stride))
 
@@ -110,7 +144,7 @@ class Point:
             return tirx.BufferLoad(buffer, [index])
         # A masked lane may be out of range, so it reads the first element, if there is one.
         index = tirx.Select(lanes.mask, index, lanes.spread(as_expr(0)))
-        nothing = lanes.spread(tirx.const(0, access.tensor.dtype))
+        nothing = lanes.spread(tirx.const(0, vectors.element_type(buffer)))
         size = product(access.tensor.shape)
         if isinstance(size, int):
             return tirx.BufferLoad(buffer, [index]) if size else nothing
@@ -144,6 +178,20 @@ class Point:
             sides.append(lanes.spread(branch.value(side)))
         return tirx.Select(chosen, *sides)
 
+    def _compare_lanes(self, comparison: ir.Expr) -> ir.Expr | None:
+        """Compare indices that are linear in the lanes as int32, in one vector instead of two."""
+        if self.lanes.count == 1 or dtype_of(comparison.a) != "int64":
+            return None
+        gap = tirx.Sub(comparison.a, comparison.b)
+        if any(var in self.nest.values for var in variables_in(gap)):
+            return None
+        slope = next(map(as_index, sym.detect_linear_equation(gap, [self.axis])), None)
+        if not (isinstance(slope, int) and 0 < abs(slope) * self.lanes.count < _FAR):
+            return None
+        first = greatest(least(Point(self.b, self.nest, self.env).value(gap), _FAR), -_FAR)
+        start = self.lanes.spread(self.b.hide(as_expr(first).astype("int32")))
+        return type(comparison)(start, tirx.Ramp(0, -slope, self.lanes.count))
+
     def _branch(self) -> "Point":
         return replace(self, known=dict(self.known))
 
@@ -160,7 +208,7 @@ class Point:
         used = variables_in(term)
         if any(var in self.nest.values for var in used):
             return None
-        if self.lanes.count > 1 and any(var.same_as(self.axis) for var in used):
+        if any(map(self._is_lanes, used)):
             return None
         folded = self.b.analyzer.simplify(substitute(term, self.env))
         return bool(int(folded)) if isinstance(folded, tirx.IntImm) else None
@@ -178,13 +226,13 @@ def lane_stride(
     return nest.aligned_stride(offset, axis, lanes.count)
 
 
-def lanes_for(b: Builder, nest: Nest) -> Lanes:
-    """The widest vectors that can compute a nest."""
+def lanes_for(b: Builder, nest: Nest, dtype: str = "float32") -> Lanes:
+    """The widest vectors that can compute a nest, and hold values of this type too."""
     for definition in nest.values.values():
         for part in parts(definition):
             if not isinstance(part, int) and not all(map(_has_vector_form, subexpressions(part))):
                 return SCALAR
-    return Lanes(b.cpu.lanes(max(4, DataType(nest.output.tensor.dtype).bits // 8)))
+    return Lanes(b.cpu.lanes(max(DataType(t).itemsize for t in (dtype, nest.output.tensor.dtype))))
 
 
 def _has_vector_form(node: ir.Expr) -> bool:

@@ -1,15 +1,14 @@
 """The template for matrix products, and for convolutions as implicit ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import ir
 
+from tvmx.cpu.bfloat16 import BFLOAT16
 from tvmx.cpu.builder import Builder
 from tvmx.cpu.contraction import Contraction
+from tvmx.cpu.panels import pack_constant, pack_panel, panel_room
 from tvmx.cpu.tile import (
-    FLOAT,
-    LINE,
-    Left,
     Place,
     Product,
     Stream,
@@ -17,8 +16,10 @@ from tvmx.cpu.tile import (
     best_tiles,
     multiply,
     rows_in_tile,
+    size_of,
     tiles_for,
 )
+from tvmx.cpu.vectors import element_type
 from tvmx.kernel.axes import Loops, merge_axes, point_at
 from tvmx.kernel.index import (
     TYPICAL_EXTENT,
@@ -31,11 +32,17 @@ from tvmx.kernel.index import (
     product,
     quotient,
 )
+from tvmx.kernel.stages import dtype_of
 from tvmx.target import Cpu
 
 # With fewer rows, packing an operand at run time costs more than the tile saves.
 MIN_ROWS_TO_PACK = 4
-NEAR = 1024  # floats ahead, for a prefetch into the first-level cache
+# With no more rows, a product takes as long as reading its weights does.
+FEW_ROWS = 4
+# One core reads memory faster from several places at once.
+STREAMS = 4
+NEAR = 4096  # bytes ahead, for a prefetch into the first-level cache
+MIN_CHUNK = 16  # steps of depth
 
 
 @dataclass(frozen=True)
@@ -52,9 +59,10 @@ class Blocking:
 
 def choose_blocking(cpu: Cpu, tile: Tile, rows: int, columns: int, depth: int) -> Blocking:
     """Keep a chunk of the panel, the next one and the block's rows in the second-level cache."""
-    chunks = max(-(-depth * tile.columns * FLOAT // (cpu.l2_bytes // 5)), 1)
     total = max(-(-rows // tile.rows), 1)
-    most = max(cpu.l2_bytes // 3 // (max(depth // chunks, tile.columns) * tile.rows * FLOAT), 8)
+    chunks = max(-(-depth * tile.row_bytes // (cpu.l2_bytes // 5)), 1) if total > 1 else 1
+    tile_bytes = max(depth // chunks, tile.columns) * tile.rows * size_of(tile.dtype)
+    most = max(cpu.l2_bytes // 3 // tile_bytes, 8)
     blocks = -(-total // most)
     if 4 * rows >= columns:
         # Each thread keeps to its own rows, which the kernels before and after it hold as well.
@@ -66,24 +74,40 @@ def emit_gemm(b: Builder, c: Contraction) -> str | None:
     """Emit a contraction and describe how, or decline before emitting anything."""
     nest = c.nest
     rows = merge_axes(b, nest, c.rows)
-    m, n, k = (estimate(nest.size(axes)) for axes in (c.rows, [c.column], c.reduction.axes))
+    m, n, k = map(estimate, (nest.size(c.rows), c.columns, c.steps))
     is_fixed = is_static(nest.size(c.rows))
-    tiles = tiles_for(b.cpu, is_fixed and len(merge_axes(b, nest, c.rows, c.left)) <= 1)
+    tiles = tiles_for(b.cpu, is_fixed and len(merge_axes(b, nest, c.rows, c.left)) <= 1, c.dtype)
     tile = b.choices.pick(
         "tile", best_tiles(tiles, m if is_fixed else TYPICAL_EXTENT, n, b.cpu.cores)
     )
     batch = {axis: nest.extents[axis] for axis in c.batch}
-    packed = c.pack_constant(b, tile, batch, c.depth_axes())
+    held = _type_of_weights(b, c)
+    packed = pack_constant(b, c, tile, batch, c.depth_axes(), held or c.dtype)
     if packed is None and m < MIN_ROWS_TO_PACK:
         return None
     default = choose_blocking(b.cpu, tile, m, n, k)
     blocking = Blocking(
         tile,
         b.choices.pick_count("tiles to a block", default.tiles, -(-m // tile.rows)),
-        b.choices.pick_count("depth chunks", default.chunks, k // LINE),
+        b.choices.pick_count("depth chunks", default.chunks, k // MIN_CHUNK),
     )
-    _Gemm(b, c, blocking, batch, rows, packed).emit()
-    return f"gemm: {blocking}, packed at {'run' if packed is None else 'compile'} time"
+    _Gemm(b, c, blocking, batch, rows, packed, None if packed is None else held).emit()
+    if packed is None:
+        return f"gemm: {blocking}, packed at run time{c.note}"
+    return f"gemm: {blocking}, packed at compile time{f' as {held}' if held else c.note}"
+
+
+def has_few_rows(c: Contraction) -> bool:
+    rows = c.nest.size(c.rows)
+    return isinstance(rows, int) and rows <= FEW_ROWS
+
+
+def _type_of_weights(b: Builder, c: Contraction) -> str | None:
+    """A narrower type than the sum's, if the weights have or may have one and it saves time."""
+    if c.paired or not has_few_rows(c):
+        return None
+    given = dtype_of(c.right)
+    return given if given != c.dtype else BFLOAT16 if b.may_round(given) else None
 
 
 @dataclass
@@ -94,20 +118,20 @@ class _Gemm:
     batch: Loops
     rows: Loops
     packed: ir.Var | None
+    holds: str | None  # see `Place`
 
     def emit(self) -> None:
         """Threads take even runs of tiles, in the order batch, block, panel, row tile."""
         b, c, tile, most = self.b, self.c, self.blocking.tile, self.blocking.tiles
-        depth = c.nest.size(c.reduction.axes)
         row_tiles = b.index(ceil_div(product(self.rows.values()), tile.rows))
         panels = b.index(ceil_div(c.columns, tile.columns))
-        batches, panel_size = product(self.batch.values()), depth * tile.columns
+        batches, panel_size = product(self.batch.values()), c.steps * tile.columns
         with b.share(batches * row_tiles * panels, c.nest.work()) as (first, count):
             kept = most if self.blocking.chunks > 1 else 1
-            sums = b.scratch(kept * tile.rows * tile.columns, "float32", "sums")
+            sums = b.scratch(kept * tile.rows * tile.columns, tile.dtype, "sums")
             buffer = self.packed
             if buffer is None:
-                buffer = b.scratch(panel_size, "float32", "panel")
+                buffer = b.scratch(panel_room(c, tile), tile.dtype, "panel")
             with b.walk(first, count) as (item, take):
                 which, place = b.unravel(item, [batches, row_tiles * panels])
                 block = b.index(quotient(place, most * panels) * most, "block")
@@ -117,13 +141,18 @@ class _Gemm:
                 env, column = point_at(b, self.batch, which), panel * tile.columns
                 offset: Index = 0
                 if self.packed is None:
-                    c.pack_panel(
-                        b, tile, env, column, Place(buffer, 0, tile.columns), c.depth_axes()
+                    pack_panel(
+                        b, c, tile, env, column, Place(buffer, 0, tile.columns), c.depth_axes()
                     )
                 else:
                     offset = b.index((which * panels + panel) * panel_size, "panel")
                 self._run(
-                    env, column, block + start, run, Place(buffer, offset, tile.columns), sums
+                    env,
+                    column,
+                    block + start,
+                    run,
+                    Place(buffer, offset, tile.columns, self.holds),
+                    sums,
                 )
 
     def _run(
@@ -142,22 +171,23 @@ class _Gemm:
             done = turn * chunk
             even = is_static(chunks, 1) or is_static(outer - chunks * chunk, 0)
             length = chunk if even else b.index(least(chunk, outer - done), "length")
-            part = Place(panel.buffer, panel.offset + done * steps * tile.columns, tile.columns)
+            part = replace(panel, offset=panel.offset + done * steps * tile.columns)
             with b.loop(count, name="tile") as i:
                 row = b.index((first + i) * tile.rows, "row")
                 held = rows_in_tile(b, tile.rows, row, total)
                 kept = i * tile.rows * tile.columns if chunks > 1 else 0
-                left = Left(
-                    b.memories[c.stored_left.tensor].buffer,
+                left = c.left_operand(
+                    b,
                     lambda r: c.left_offset(b, self._row(env, row + r)) + done * stride,
                     [(length, stride), *inner],
                 )
-                ahead = self._next_chunk(part, length * steps, i, count)
+                ways = self._ways(length)
+                ahead = self._next_chunk(part, length * steps, i, count) if ways == 1 else []
                 result = Place(sums, kept, tile.columns)
                 resume = turn > 0 if chunks > 1 else False
                 with b.when(turn >= chunks - 1), b.loop(held, name="r") as r:
                     c.prefetch_row(b, self._row(env, row + r), column, tile)
-                multiply(b, tile, Product(left, part, result, resume, ahead), held, total)
+                multiply(b, tile, Product(left, part, result, resume, ahead, ways), held, total)
                 with b.when(turn >= chunks - 1), b.loop(held, name="r") as r:
                     at = self._row(env, row + r)
                     c.finish_row(b, at, column, width, sums, kept + r * tile.columns)
@@ -165,18 +195,30 @@ class _Gemm:
     def _row(self, env: Env, row: Index) -> Env:
         return {**env, **point_at(self.b, self.rows, row)}
 
+    def _ways(self, length: Index) -> int:
+        """Large weights that are used once are read in several streams, with no prefetch."""
+        if self._is_small() or not (has_few_rows(self.c) and isinstance(length, int)):
+            return 1
+        return max(ways for ways in range(1, STREAMS + 1) if length % ways == 0)
+
+    def _is_small(self) -> bool:
+        """A small layer's weights tend to be in the second-level cache already."""
+        if self.packed is None:
+            return True
+        size = int(self.packed.ty.shape[0]) * size_of(element_type(self.packed))
+        return size <= self.b.cpu.l2_bytes // 4
+
     def _next_chunk(self, part: Place, steps: Index, turn: Index, tiles: Index) -> list[Stream]:
         """Weights come from memory, so each tile fetches its share of the chunk after this one."""
         b, columns = self.b, self.blocking.tile.columns
         if self.packed is None:
             return []
-        is_small = int(self.packed.ty.shape[0]) * FLOAT <= b.cpu.l2_bytes // 4
-        if is_small and self.blocking.tiles == 1:
-            # A small layer's weights tend to be in the second-level cache already.
-            return [Stream(self.packed, part.offset + NEAR, columns, -(-columns // LINE), level=1)]
+        if self._is_small() and self.blocking.tiles == 1:
+            near = NEAR // size_of(element_type(self.packed))
+            return [Stream(self.packed, part.offset + near, columns, columns, level=1)]
         if is_static(product(self.rows.values())):
             tiles = self.blocking.tiles
         share = b.index(ceil_div(columns, tiles), "share")
-        lines = -(-(share if isinstance(share, int) else columns) // LINE)
+        longest = share if isinstance(share, int) else columns
         start = part.offset + steps * columns + turn * steps * share
-        return [Stream(self.packed, b.index(start, "ahead"), share, lines)]
+        return [Stream(self.packed, b.index(start, "ahead"), share, longest)]

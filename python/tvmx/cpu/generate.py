@@ -4,38 +4,26 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tvm import tirx
+from tvm import ir, tirx
 
 from tvmx.cpu.attention import emit_attention
+from tvmx.cpu.bfloat16 import BFLOAT16, define_add_pairs
 from tvmx.cpu.builder import Builder, Repacked
 from tvmx.cpu.choices import Choices
-from tvmx.cpu.contraction import Contraction, as_contraction
+from tvmx.cpu.contraction import Contraction
 from tvmx.cpu.evaluate import lanes_for
 from tvmx.cpu.gemm import emit_gemm
 from tvmx.cpu.generic import emit_nest, emit_rows, row_axes
+from tvmx.cpu.operands import plan_with_operands
 from tvmx.cpu.winograd import as_window, emit_winograd, plan_for
-from tvmx.kernel.inline import plan_nests
 from tvmx.kernel.nest import Nest
+from tvmx.kernel.precision import precision_of
 from tvmx.kernel.report import with_report
-from tvmx.kernel.stages import NotStagedError, StagedKernel, read_stages
+from tvmx.kernel.stages import NotStagedError, StagedKernel, dtype_of, read_stages
+from tvmx.legalize.scalars import HALF_DTYPES, INTEGER_DTYPES
 from tvmx.target import Cpu
 
-_DTYPES = frozenset(
-    [
-        "bool",
-        "int8",
-        "int16",
-        "int32",
-        "int64",
-        "uint8",
-        "uint16",
-        "uint32",
-        "uint64",
-        "float16",
-        "float32",
-        "float64",
-    ]
-)
+_DTYPES = frozenset(["bool", "float32", "float64", *HALF_DTYPES, *INTEGER_DTYPES])
 
 
 @dataclass(frozen=True)
@@ -57,10 +45,9 @@ def generate(
     `decisions` overrule the default choices that they name.
     """
     kernel = read_stages(func)
-    if exotic := {tensor.dtype for tensor in kernel.tensors.values()} - _DTYPES:
-        raise NotStagedError(f"it holds {', '.join(sorted(exotic))}")
-    nests = _plan(kernel)
-    b = Builder(cpu, Choices(decisions))
+    _check_types(func, kernel)
+    b = Builder(cpu, Choices(decisions), precision_of(func))
+    nests, products = plan_with_operands(kernel, b.may_pair)
     for tensor in kernel.tensors.values():
         if tensor.param is not None:
             b.declare(tensor)
@@ -68,10 +55,13 @@ def generate(
     b.read_once = {t for t, count in reads.items() if count == 1} - {n.output.tensor for n in nests}
     b.constants = {tensor for tensor in b.read_once if tensor.param in constants}
 
-    templates, rule = _emit(b, nests)
+    templates, rule = _emit(b, nests, products)
     repacked = {t.param: packed for t, packed in b.repacked.items() if t.param is not None}
     params = [repacked[i].param if i in repacked else param for i, param in enumerate(func.params)]
-    result = tirx.PrimFunc(params, b.finish(), func.ret_type, func.attrs)
+    body = b.finish()
+    if any(c.paired for c in products.values()):
+        body = define_add_pairs(cpu.bfloat16_dot, cpu.lanes(), body)
+    result = tirx.PrimFunc(params, body, func.ret_type, func.attrs)
     if templates:
         return Generated(
             with_report(result, "template", "; ".join(templates)), repacked, b.choices.met
@@ -79,23 +69,18 @@ def generate(
     return Generated(with_report(result, "rule", rule), repacked, b.choices.met)
 
 
-def _plan(kernel: StagedKernel) -> list[Nest]:
-    """Plan the nests so that each matrix product finds its left operand in memory."""
-    nests = plan_nests(kernel)
-    products = filter(None, map(as_contraction, nests))
-    keep = {
-        c.nest.origins[c.left].tensor
-        for c in products
-        if c.left_in_place() is None and c.left in c.nest.origins
-    }
-    return plan_nests(kernel, keep) if keep else nests
+def _check_types(func: tirx.PrimFunc, kernel: StagedKernel) -> None:
+    if exotic := {tensor.dtype for tensor in kernel.tensors.values()} - _DTYPES:
+        raise NotStagedError(f"it holds {', '.join(sorted(exotic))}")
+    running = [stage.tensor.dtype for stage in kernel.stages if stage.combiner]
+    if BFLOAT16 in [*running, *(dtype_of(p) for p in func.params if ir.is_prim_expr(p))]:
+        raise NotStagedError("it has a running value or a scalar parameter in bfloat16")
 
 
-def _emit(b: Builder, nests: Sequence[Nest]) -> tuple[list[str], str]:
+def _emit(
+    b: Builder, nests: Sequence[Nest], products: Mapping[Nest, Contraction]
+) -> tuple[list[str], str]:
     """Emit all nests. Return what the templates did, and the name of the rule for the rest."""
-    products: dict[Nest, Contraction] = {
-        nest: c for nest in nests if (c := as_contraction(nest)) and c.left_in_place()
-    }
     if len(products) > 1 and (chain := emit_attention(b, nests, list(products.values()))):
         return [chain], ""
     wants_tiles = any(c.rows or _has_weights(b, c) for c in products.values())

@@ -7,7 +7,7 @@ from tvm import ir
 from tvmx.cpu.builder import Builder
 from tvmx.cpu.maps import emit_map
 from tvmx.cpu.reductions import emit_reduction
-from tvmx.cpu.tile import LINE
+from tvmx.cpu.tile import line_length
 from tvmx.kernel.builder import Memory
 from tvmx.kernel.index import (
     Env,
@@ -75,7 +75,8 @@ def allocate_slices(
         if block and nest.axes[-1] not in kept:
             # Each row starts a cache line.
             last = max(dim for dim, extent in enumerate(shape) if not is_static(extent, 1))
-            shape[last] = ceil_div(shape[last], LINE) * LINE
+            line = line_length(tensor.dtype)
+            shape[last] = ceil_div(shape[last], line) * line
         strides = [
             0 if is_static(n, 1) else s for n, s in zip(shape, row_major(shape), strict=True)
         ]

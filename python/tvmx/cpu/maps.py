@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tvm import ir
+from tvm import ir, tirx
 
 from tvmx.cpu import vectors
 from tvmx.cpu.builder import Builder
@@ -11,9 +11,9 @@ from tvmx.cpu.evaluate import Point, lane_stride, lanes_for
 from tvmx.cpu.loops import chunk_size, for_items
 from tvmx.cpu.vectors import SCALAR, Lanes, for_vectors
 from tvmx.kernel.axes import is_ragged, merge_axes, offset_of, origin
-from tvmx.kernel.index import Env, Index, ceil_div, estimate, is_static, least, product
+from tvmx.kernel.index import Env, Index, as_index, ceil_div, estimate, is_static, least, product
 from tvmx.kernel.nest import Nest
-from tvmx.kernel.stages import dtype_of
+from tvmx.kernel.stages import dtype_of, subexpressions
 
 # Takes a row and a column within a block, and the vector that starts there.
 Sink = Callable[[Index, Index, ir.Expr, Lanes], None]
@@ -28,6 +28,8 @@ class Span:
 
 def emit_map(b: Builder, nest: Nest, env: Env, work: int) -> None:
     """Fill a nest's output along the axes that `env` leaves open."""
+    if nest.axes and nest.axes[-1] not in env:
+        nest = _with_period_axis(nest, b.cpu.lanes())
     loops = merge_axes(b, nest, [axis for axis in nest.axes if axis not in env])
     env = origin(nest, env)
     if not loops:
@@ -61,6 +63,19 @@ def emit_map(b: Builder, nest: Nest, env: Env, work: int) -> None:
         read_block(b, nest, nest.value, at, rows, columns, lanes, put)
 
 
+def _with_period_axis(nest: Nest, lanes: int) -> Nest:
+    """Cut the last axis where an operand repeats along it, if that is in mid-vector."""
+    axis = nest.axes[-1]
+    coords = (c for load in nest.loads() for c in load.coords if not is_static(c))
+    for node in (node for c in coords for node in subexpressions(c)):
+        if isinstance(node, tirx.FloorMod) and node.a.same_as(axis):
+            period = as_index(node.b)
+            is_odd = isinstance(period, int) and period > lanes and period % lanes
+            if is_odd and not is_ragged(nest.extents[axis], estimate(period)):
+                return nest.split(axis, estimate(period))
+    return nest
+
+
 def output_lanes(b: Builder, nest: Nest, axis: ir.Var, extent: Index) -> Lanes:
     """Vectors that store along an axis, no wider than it needs."""
     if not is_static(offset_of(b, nest, nest.output).strides[axis], 1):
@@ -68,12 +83,15 @@ def output_lanes(b: Builder, nest: Nest, axis: ir.Var, extent: Index) -> Lanes:
     return lanes_for(b, nest).fitting(extent)
 
 
-def gathers(b: Builder, nest: Nest, expr: ir.Expr, axis: ir.Var, lanes: Lanes) -> int:
-    """How many of an expression's loads would be scattered by vectors along an axis."""
-    strides = (lane_stride(b, nest, load, axis, lanes) for load in nest.loads(expr))
-    return sum(
-        stride is None or not (is_static(stride, 0) or is_static(stride, 1)) for stride in strides
-    )
+def gathers(b: Builder, nest: Nest, expr: ir.Expr, axis: ir.Var, lanes: Lanes) -> float:
+    """How many of an expression's loads vectors along an axis scatter. A shuffle counts little."""
+
+    def cost(stride: Index | None) -> float:
+        if not isinstance(stride, int):
+            return 1
+        return 0 if stride in (0, 1) else 0.1 if lanes.can_shuffle(stride) else 1
+
+    return sum(cost(lane_stride(b, nest, load, axis, lanes)) for load in nest.loads(expr))
 
 
 def is_transposed(

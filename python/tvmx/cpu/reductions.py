@@ -1,11 +1,12 @@
 """Nests with a reduction, other than those that a template takes."""
 
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from tvm import ir, tirx
+from tvm import ir, sym, tirx
 
 from tvmx.cpu import vectors
 from tvmx.cpu.builder import Builder
@@ -25,6 +26,7 @@ from tvmx.kernel.index import (
     product,
     quotient,
     row_major,
+    substitute,
 )
 from tvmx.kernel.nest import Nest, Reduction, copy_nest
 from tvmx.kernel.stages import conjuncts, dtype_of, is_call, subexpressions
@@ -33,6 +35,9 @@ from tvmx.kernel.stages import conjuncts, dtype_of, is_call, subexpressions
 CHAINS = 4
 MAX_UNROLLED_TAPS = 11
 GATHER_COST = 8
+
+_Facts = dict[ir.Expr, ir.Expr]  # conditions whose values are known
+_Accumulate = Callable[[Env, _Facts], None]
 
 
 def emit_reduction(b: Builder, nest: Nest, env: Env, work: int) -> None:
@@ -195,7 +200,7 @@ class _Across:
         for i, point in enumerate(points):
             b.assign(running, i, lanes.spread(point.value(reduction.init)))
 
-        def accumulate(tap: Env, facts: dict[ir.Expr, ir.Expr]) -> None:
+        def accumulate(tap: Env, facts: _Facts) -> None:
             for i, point in enumerate(points):
                 term = replace(point, env={**point.env, **tap}, known=dict(facts))
                 value = lanes.spread(term.value(reduction.term))
@@ -203,25 +208,54 @@ class _Across:
                     running, i, vectors.combine(b, reduction.combiner, value, running[as_expr(i)])
                 )
 
-        rolled = dict(self.taps)
-        unrolled, count = rolled.popitem() if slide is not None else (None, 0)
-        with b.grid(list(rolled.values())) as coords:
-            tap = dict(zip(rolled, coords, strict=True))
-            if unrolled is None:
-                accumulate(tap, {})
-            else:
-                # A whole row of the window is in the padding or not: ask once.
-                guards = self._guards_without([self.axis, slide, unrolled])
-                asker = Point(b, self.nest, {**tile[0], **tap})
-                with b.when(tirx.all(*map(asker.value, guards)) if guards else True):
-                    for step in range(estimate(count)):
-                        accumulate(tap | {unrolled: step}, dict.fromkeys(guards, _TRUE))
-                if guards:
-                    with b.otherwise(), b.loop(count) as step:
-                        accumulate(tap | {unrolled: step}, {guards[0]: _FALSE})
+        if slide is None:
+            self._cover_window(tile, lanes, accumulate)
+        else:
+            self._slide_window(tile[0], slide, accumulate)
         for i, point in enumerate(points):
             point.known[reduction.result] = b.let(running[as_expr(i)])
             point.store_output()
+
+    def _cover_window(self, tile: Sequence[Env], lanes: Lanes, accumulate: _Accumulate) -> None:
+        """Padding along the lanes takes masks, so a tile that is clear of it has its own loop."""
+
+        def every_tap(facts: _Facts) -> None:
+            with self.b.grid(list(self.taps.values())) as coords:
+                accumulate(dict(zip(self.taps, coords, strict=True)), facts)
+
+        guards = [g for g in self._guards_without([]) if self.axis in self.nest.reached(g)]
+        moving = [
+            self.axis,
+            *(tap for tap in self.taps if any(tap in self.nest.reached(g) for g in guards)),
+        ]
+        if not (guards and lanes.count > 1 and all(_is_linear_bound(g, moving) for g in guards)):
+            every_tap({})
+            return
+        # A linear bound that holds at the corners of a box holds all over it.
+        reach = [(tile[0][self.axis], tile[-1][self.axis] + lanes.count - 1)]
+        reach += [(0, self.taps[tap] - 1) for tap in moving[1:]]
+        corners = [
+            {**tile[0], **dict(zip(moving, at, strict=True))} for at in itertools.product(*reach)
+        ]
+        with self.b.when(tirx.all(*(substitute(g, at) for g in guards for at in corners))):
+            every_tap(dict.fromkeys(guards, _TRUE))
+        with self.b.otherwise():
+            every_tap({})
+
+    def _slide_window(self, first: Env, slide: ir.Var, accumulate: _Accumulate) -> None:
+        b, rolled = self.b, dict(self.taps)
+        unrolled, count = rolled.popitem()
+        with b.grid(list(rolled.values())) as coords:
+            tap = dict(zip(rolled, coords, strict=True))
+            # A whole row of the window is in the padding or not: ask once.
+            guards = self._guards_without([self.axis, slide, unrolled])
+            asker = Point(b, self.nest, {**first, **tap})
+            with b.when(tirx.all(*map(asker.value, guards)) if guards else True):
+                for step in range(estimate(count)):
+                    accumulate(tap | {unrolled: step}, dict.fromkeys(guards, _TRUE))
+            if guards:
+                with b.otherwise(), b.loop(count) as step:
+                    accumulate(tap | {unrolled: step}, {guards[0]: _FALSE})
 
     def _guards_without(self, axes: Sequence[ir.Var]) -> list[ir.Expr]:
         """The conditions of the term's first guard that depend on other axes alone."""
@@ -233,6 +267,11 @@ class _Across:
         excluded = {*axes, *nest.values}
         terms = conjuncts(guard.args[0]) if guard is not None else ()
         return [term for term in terms if excluded.isdisjoint(nest.reached(term))]
+
+
+def _is_linear_bound(condition: ir.Expr, axes: Sequence[ir.Var]) -> bool:
+    is_bound = isinstance(condition, tirx.LT | tirx.LE | tirx.GT | tirx.GE)
+    return is_bound and bool(sym.detect_linear_equation(condition.a - condition.b, axes))
 
 
 _TRUE, _FALSE = tirx.IntImm("bool", True), tirx.IntImm("bool", False)
@@ -254,7 +293,9 @@ def _move_small_operands(b: Builder, nest: Nest, reduction: Reduction, axis: ir.
         strides = [moved[order.index(d)] for d in range(len(order))]
         if tensor in b.constants:
             size = estimate(product(tensor.shape))
-            buffer = b.repack(tensor, size, functools.partial(_pack_transposed, order))
+            buffer = b.repack(
+                tensor, size, tensor.dtype, functools.partial(_pack_transposed, order)
+            )
         else:
             copy = copy_nest(tensor, order)
             b.allocate(copy.output.tensor)
@@ -264,4 +305,4 @@ def _move_small_operands(b: Builder, nest: Nest, reduction: Reduction, axis: ir.
 
 
 def _pack_transposed(order: list[int], array: np.ndarray, into: np.ndarray) -> None:
-    into[:] = array.transpose(order).ravel()
+    into[:] = array.transpose(order).ravel().view(into.dtype)

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tvm import ir, tirx
+from tvm import DataType, ir, tirx
 
 from tvmx.cpu import vectors
+from tvmx.cpu.bfloat16 import add_pairs
 from tvmx.cpu.builder import Builder
 from tvmx.cpu.vectors import Lanes
-from tvmx.kernel.index import Index, as_expr, dot, least, row_major
+from tvmx.kernel.index import Index, as_expr, dot, least, quotient, row_major
 from tvmx.target import Cpu
 
-FLOAT = 4  # bytes
-LINE = 16  # floats in a cache line
+LINE_BYTES = 64
 MAX_VECTORS = 8
 MAX_ROWS = 14
 # Rows at uneven addresses each hold a general register.
@@ -24,11 +24,16 @@ RIVALS = 6  # tiles worth a trial when tuning
 
 @dataclass(frozen=True)
 class Tile:
-    """`rows` by `vectors` float32 accumulators."""
+    """`rows` by `vectors` accumulators."""
 
     rows: int
     vectors: int
     lanes: int
+    dtype: str = "float32"
+
+    @property
+    def row_bytes(self) -> int:
+        return self.columns * size_of(self.dtype)
 
     @property
     def columns(self) -> int:
@@ -38,21 +43,31 @@ class Tile:
         return f"{self.rows}x{self.columns}"
 
 
-def tiles_for(cpu: Cpu, evenly_spaced: bool = True) -> Iterator[Tile]:
+def size_of(dtype: str) -> int:
+    return DataType(dtype).itemsize
+
+
+def line_length(dtype: str) -> int:
+    """How many elements a cache line holds."""
+    return LINE_BYTES // size_of(dtype)
+
+
+def tiles_for(cpu: Cpu, evenly_spaced: bool = True, dtype: str = "float32") -> Iterator[Tile]:
     """Every tile that fits the registers, beside a row of the panel and a broadcast.
 
     Rows are not `evenly_spaced` in a convolution's window, or when their number is symbolic.
     """
     max_rows = MAX_ROWS if evenly_spaced else MAX_SCATTERED_ROWS
-    spare = 1 if cpu.isa.has_fma else 2
+    spare = 1 if cpu.isa.has_fma and "float" in dtype else 2
     for count in range(1, MAX_VECTORS + 1):
         for rows in range(1, min(max_rows, (cpu.isa.registers - spare) // count - 1) + 1):
-            yield Tile(rows, count, cpu.lanes())
+            yield Tile(rows, count, cpu.lanes(size_of(dtype)), dtype)
 
 
-def step_cycles(rows: int, count: int) -> float:
+def step_cycles(tile: Tile, rows: int) -> float:
     """Cycles for one step of depth, on a core with two FMA pipes and two load ports."""
-    arithmetic, loads, latency, panel_from_l2 = rows * count / 2, (rows + count) / 2, 4, 2.5 * count
+    arithmetic, loads, latency = rows * tile.vectors / 2, (rows + tile.vectors) / 2, 4
+    panel_from_l2 = 2.5 * tile.row_bytes / LINE_BYTES
     # Loads also take issue slots, so of two tiles at peak the one with fewer of them wins.
     return max(arithmetic, loads, latency, panel_from_l2) + loads / 8
 
@@ -62,8 +77,8 @@ def best_tiles(tiles: Iterable[Tile], rows: int, columns: int, threads: int = 1)
 
     def cycles(tile: Tile) -> float:
         whole, rest = divmod(rows, tile.rows)
-        panel = whole * step_cycles(tile.rows, tile.vectors)
-        panel += step_cycles(rest, tile.vectors) if rest else 0
+        panel = whole * step_cycles(tile, tile.rows)
+        panel += step_cycles(tile, rest) if rest else 0
         panels = -(-columns // tile.columns)
         items = max(panels * (whole + bool(rest)), 1)
         return panel * panels * -(-items // threads) / items
@@ -73,11 +88,12 @@ def best_tiles(tiles: Iterable[Tile], rows: int, columns: int, threads: int = 1)
 
 @dataclass(frozen=True)
 class Left:
-    """The left operand, read in place one element at a time."""
+    """The left operand, read in place one element at a time, or else one bfloat16 pair."""
 
     buffer: ir.Var
     row: Callable[[Index], Index]  # the offset of a row of the tile
     depth: Sequence[tuple[Index, Index]]  # (extent, stride) of each loop over the depth
+    paired: bool = False  # if so, each lane of the panel holds a pair too
 
 
 @dataclass(frozen=True)
@@ -87,16 +103,17 @@ class Place:
     buffer: ir.Var
     offset: Index
     stride: Index
+    holds: str | None = None  # a narrower type than the tile's, if the buffer has one
 
 
 @dataclass(frozen=True)
 class Stream:
-    """Memory to prefetch while a tile is computed, `step` floats for each step of depth."""
+    """Memory to prefetch while a tile is computed, `step` elements for each step of depth."""
 
     buffer: ir.Var
     offset: Index
     step: Index
-    lines: int  # enough to cover a step
+    longest_step: int
     level: int = 2  # of the cache
 
 
@@ -109,6 +126,7 @@ class Product:
     sums: Place
     resume: ir.Expr | bool = False
     streams: Sequence[Stream] = ()
+    ways: int = 1  # parts of the outermost depth loop to take in turn. It divides that loop.
 
 
 def multiply(b: Builder, tile: Tile, product: Product, rows: Index, total: Index) -> None:
@@ -144,10 +162,10 @@ def _multiply_rows(b: Builder, tile: Tile, product: Product, sources: Sequence[I
     left, panel, sums, lanes = product.left, product.panel, product.sums, Lanes(tile.lanes)
     cells = [(row, v) for row in range(len(sources)) for v in range(tile.vectors)]
     places = [sums.offset + row * sums.stride + v * tile.lanes for row, v in cells]
-    running = b.registers(len(cells), lanes.of("float32"), "sums")
+    running = b.registers(len(cells), lanes.of(tile.dtype), "sums")
     if product.resume is not True:
         for cell in range(len(cells)):
-            b.assign(running, cell, lanes.spread(tirx.const(0, "float32")))
+            b.assign(running, cell, lanes.spread(tirx.const(0, tile.dtype)))
     if product.resume is not False:
         with b.when(product.resume):
             for cell, place in enumerate(places):
@@ -155,22 +173,37 @@ def _multiply_rows(b: Builder, tile: Tile, product: Product, sources: Sequence[I
 
     starts = [left.row(source) for source in sources]
     extents, strides = zip(*left.depth, strict=True)
-    with b.grid(extents) as coords:
+    part = quotient(extents[0], product.ways)
+    with b.grid([part, *extents[1:], product.ways]) as (outer, *inner, way):
+        coords = [outer + way * part, *inner]
         step, along = dot(coords, row_major(extents)), dot(coords, strides)
         for stream in product.streams:
-            for line in range(stream.lines):
-                b.prefetch(
-                    stream.buffer, stream.offset + step * stream.step + line * LINE, stream.level
-                )
+            length = line_length(vectors.element_type(stream.buffer))
+            for line in range(0, stream.longest_step, length):
+                b.prefetch(stream.buffer, stream.offset + step * stream.step + line, stream.level)
         row_start = panel.offset + step * panel.stride
         right = [
-            b.let(vectors.load(panel.buffer, row_start + v * tile.lanes, lanes), "b")
-            for v in range(tile.vectors)
+            _read_panel(b, tile, panel, row_start + v * tile.lanes) for v in range(tile.vectors)
         ]
         for row, start in enumerate(starts):
-            element = b.let(lanes.spread(left.buffer[as_expr(start + along)]), "a")
+            element = b.let(lanes.spread(_read_left(left, start + along)), "a")
             for v, vector in enumerate(right):
                 cell = row * tile.vectors + v
-                b.assign(running, cell, element * vector + running[as_expr(cell)])
+                total = running[as_expr(cell)]
+                total = (
+                    add_pairs(total, element, vector) if left.paired else element * vector + total
+                )
+                b.assign(running, cell, total)
     for cell, place in enumerate(places):
         vectors.store(b, sums.buffer, place, running[as_expr(cell)], lanes)
+
+
+def _read_panel(b: Builder, tile: Tile, panel: Place, offset: Index) -> ir.Expr:
+    vector = vectors.load(panel.buffer, offset, Lanes(tile.lanes))
+    return b.let(vectors.convert(vector, panel.holds, tile.dtype) if panel.holds else vector, "b")
+
+
+def _read_left(left: Left, offset: Index) -> ir.Expr:
+    if left.paired:
+        return tirx.reinterpret("float32", vectors.load(left.buffer, offset, Lanes(2)))
+    return left.buffer[as_expr(offset)]

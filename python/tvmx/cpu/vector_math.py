@@ -13,7 +13,8 @@ from tvmx.cpu.vectors import Lanes
 from tvmx.kernel.stages import dtype_of
 
 LN2_HIGH, LN2_LOW = 0.693359375, -2.12194440e-4  # the first is exact when scaled by an exponent
-ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+# Adding it leaves the nearest integer in the low bits, with the biases of two exponents.
+ROUNDER = 1.5 * 2**23 + 2 * 127
 
 EXP = (1.0, 0.999999705, 0.499991461, 0.166676401, 0.0418983915, 0.0082902296)
 LOG = (
@@ -65,7 +66,10 @@ def _exp(c: _Code, x: ir.Expr) -> ir.Expr:
     shifted = c.let(x * c.real(math.log2(math.e)) + c.real(ROUNDER))
     n = c.let(shifted - c.real(ROUNDER))
     rest = c.let(n * c.real(-LN2_LOW) + (n * c.real(-LN2_HIGH) + x))
-    value = c.polynomial(rest, EXP)
+    # In pairs of terms, since the length of the chain bounds the speed more than its work does.
+    square = c.let(rest * rest)
+    low, middle, high = (c.polynomial(rest, EXP[i : i + 2]) for i in (0, 2, 4))
+    value = (high * square + middle) * square + low
     if c.has_scale:
         exponent = c.bits(shifted) - c.bits(c.real(ROUNDER))
         scaled = tirx.call_llvm_pure_intrin(x.ty, "llvm.ldexp", value, exponent)
@@ -73,8 +77,7 @@ def _exp(c: _Code, x: ir.Expr) -> ir.Expr:
         # 2**n in two factors, so that the ends of the range overflow and underflow as they should.
         whole = c.let(c.bits(shifted) << c.integer(23))
         half = c.let((c.bits(shifted) >> c.integer(1)) << c.integer(23))
-        one = c.integer(127 << 23)
-        scaled = value * c.from_bits(half + one) * c.from_bits(whole - half + one)
+        scaled = value * c.from_bits(half) * c.from_bits(whole - half)
     return tirx.Select(vanishes, c.real(0), scaled)
 
 
@@ -123,7 +126,7 @@ _FUNCTIONS = {
 
 def has_vector_code(expr: ir.Expr) -> bool:
     is_known = isinstance(expr, ir.Call) and expr.op.name in _FUNCTIONS
-    return is_known and dtype_of(expr) in ("float16", "float32")
+    return is_known and dtype_of(expr) in ("bfloat16", "float16", "float32")
 
 
 def emit_function(b: Builder, call: ir.Call, x: ir.Expr) -> ir.Expr:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tvm import ir, tirx
 
+from tvmx.cpu.bfloat16 import BFLOAT16, stored_as, widen
 from tvmx.cpu.builder import Builder
 from tvmx.kernel.extremes import is_number, keeping_nan, may_drop_nan
 from tvmx.kernel.index import Index, as_expr, greatest, is_static, least, quotient
@@ -16,7 +17,7 @@ class Lanes:
     mask: ir.Expr | None = None  # the lanes in use, if not all
 
     def of(self, dtype: str) -> str:
-        return dtype if self.count == 1 else f"{dtype}x{self.count}"
+        return stored_as(dtype) + ("" if self.count == 1 else f"x{self.count}")
 
     def spread(self, value: ir.Expr) -> ir.Expr:
         return value if value.ty.dtype.lanes == self.count else tirx.Broadcast(value, self.count)
@@ -32,6 +33,10 @@ class Lanes:
             return Lanes(self.count // 2).fitting(extent)
         return self
 
+    def can_shuffle(self, stride: int) -> bool:
+        """Whether `load_strided` is faster than a load for each lane."""
+        return 0 < abs(stride) <= min(4, self.count // 2)
+
     def first(self, used: Index) -> "Lanes":
         """Only the lanes below `used`."""
         if isinstance(used, int) and used >= self.count:
@@ -43,11 +48,41 @@ class Lanes:
 SCALAR = Lanes()
 
 
+def element_type(buffer: ir.Var) -> str:
+    return str(buffer.ty.dtype.dtype)
+
+
+def convert(value: ir.Expr, source: str, dtype: str) -> ir.Expr:
+    """Cast a value whose elements have the type `source`, or are the words of a bfloat16."""
+    value = widen(value) if source == BFLOAT16 else value
+    return value.astype(Lanes(value.ty.dtype.lanes).of(dtype))
+
+
 def load(buffer: ir.Var, offset: Index, lanes: Lanes) -> ir.Expr:
     if lanes.mask is None:
         return tirx.BufferLoad(buffer, [lanes.ramp(offset)])
-    dtype = lanes.of(str(buffer.ty.dtype.dtype))
+    dtype = lanes.of(element_type(buffer))
     return tirx.op.masked_load(dtype, buffer, lanes.ramp(offset), lanes.mask)
+
+
+def load_strided(b: Builder, buffer: ir.Var, offset: Index, stride: int, lanes: Lanes) -> ir.Expr:
+    """Read every `stride`th element by whole vectors and a shuffle. None lies past the last."""
+    count, size = lanes.count, abs(stride)
+    span = size * (count - 1) + 1
+    places = [lane * stride - min(stride, 0) * (count - 1) for lane in range(count)]
+    lowest = offset - places[0]
+    starts = [min(start, span - count) for start in range(0, span, count)]
+    parts = []
+    for start in starts:
+        used = Lanes(count)
+        if lanes.mask is not None:
+            owners = [
+                places.index(p) if p in places else count for p in range(start, start + count)
+            ]
+            never = lanes.spread(tirx.const(False, "bool"))
+            used = Lanes(count, tirx.Shuffle([lanes.mask, never], owners))
+        parts.append(b.let(load(buffer, lowest + start, used)))
+    return tirx.Shuffle(parts, [p // count * count + p - starts[p // count] for p in places])
 
 
 def store(b: Builder, buffer: ir.Var, offset: Index, value: ir.Expr, lanes: Lanes) -> None:

@@ -10,7 +10,9 @@ import tvm_ffi
 from tvm import IRModule, ir, relax
 
 from tvmx.cpu.builder import Repacked
-from tvmx.transform.rewriter import array_of, is_constant, op_name, tensor_dtype, with_args
+from tvmx.cpu.vectors import element_type
+from tvmx.runtime.arrays import as_array
+from tvmx.transform.rewriter import is_constant, op_name, with_args
 
 
 def constant_params(mod: IRModule) -> dict[ir.GlobalVar, tuple[int, ...]]:
@@ -44,8 +46,8 @@ def pack_weights(mod: IRModule, layouts: Mapping[ir.GlobalVar, Mapping[int, Repa
     def pack(constant: ir.Expr, layout: Repacked) -> ir.Expr:
         key = (constant.value, id(layout))
         if key not in packed:
-            tensor = tvm.runtime.empty([int(layout.param.ty.shape[0])], tensor_dtype(constant))
-            layout.pack(array_of(constant), np.from_dlpack(tensor))
+            tensor = tvm.runtime.empty([int(layout.param.ty.shape[0])], element_type(layout.param))
+            layout.pack(as_array(constant.value), np.from_dlpack(tensor))
             packed[key] = relax.const(tensor)
         return packed[key]
 

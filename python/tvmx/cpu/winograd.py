@@ -14,9 +14,8 @@ from tvmx.cpu.builder import Builder
 from tvmx.cpu.choices import Choices
 from tvmx.cpu.contraction import Contraction
 from tvmx.cpu.evaluate import Point
+from tvmx.cpu.panels import pack_constant, pack_panel
 from tvmx.cpu.tile import (
-    FLOAT,
-    LINE,
     Left,
     Place,
     Product,
@@ -55,6 +54,7 @@ from tvmx.target import Cpu
 # With fewer channels, the transforms cost more than the products save.
 MIN_CHANNELS = 32
 MIN_BLOCK, MAX_BLOCK = 16, 42  # patches
+FLOAT = 4  # bytes
 MIN_CHUNK = 16  # channels
 
 
@@ -83,6 +83,8 @@ class Plan:
 
 def as_window(c: Contraction) -> Window | None:
     nest, image = c.nest, c.left_in_place()
+    if c.dtype != "float32" or c.paired:
+        return None
     if image is None or c.batch or len(image.coords) != 4 or len(c.reduction.axes) != 3:
         return None
     *taps, last = c.depth_axes()
@@ -151,7 +153,7 @@ class _Winograd:
     def emit(self) -> None:
         b, c, tile, plan = self.b, self.c, self.tile, self.plan
         depth = [self.window.channel, *self.window.taps]
-        packed = c.pack_constant(b, tile, {}, depth)
+        packed = pack_constant(b, c, tile, {}, depth, tile.dtype)
         patches = b.index(product(self.grid.values()))
         blocks, panels = ceil_div(patches, plan.block), ceil_div(c.columns, tile.columns)
         panel_size = self.channels * TAPS**2 * tile.columns
@@ -177,7 +179,7 @@ class _Winograd:
                         weights, 0 if packed is None else panel * panel_size, tile.columns
                     )
                     if packed is None:
-                        c.pack_panel(b, tile, {}, column, place, depth)
+                        pack_panel(b, c, tile, {}, column, place, depth)
                     self._multiply(place, rows)
                     with b.loop(held, name="patch") as patch:
                         self._finish_patch(self._corner(top + patch), patch, column, place)
@@ -237,7 +239,7 @@ class _Winograd:
                 filters = Place(self.filters, x * chunk * columns, columns)
                 sums = Place(self.sums, point * self.sum_stride + top * columns, columns)
                 ahead = start + chunk_size + (point * tiles + i) * chunk * share
-                streams = [Stream(weights.buffer, b.index(ahead), share, -(-share // LINE))]
+                streams = [Stream(weights.buffer, b.index(ahead), share, share)]
                 rows = rows_in_tile(b, tile.rows, top, held)
                 multiply(b, tile, Product(left, filters, sums, turn > 0, streams), rows, held)
 

@@ -144,3 +144,30 @@ def test_users_own_kernels(kernel, origin, reference):
     tvmx.build(kernel)(*inputs, output)
     np.testing.assert_allclose(output, reference(*inputs), atol=1e-4)
     assert [report.origin for report in tvmx.explain(kernel)] == [origin]
+
+
+@on_every_isa
+@pytest.mark.parametrize("step", [-3, -1, 2, 3, 4, 5])
+def test_strided_reads_stay_right_under_padding(step, target):
+    x = floats(3, 101)
+    ends = (100, 0) if step < 0 else (0, 101)
+
+    def body(x):
+        return op.nn.pad(op.strided_slice(x, [1], ends[:1], ends[1:], [step]), [0, 0, 3, 2])
+
+    check(body, [x], np.pad(x[:, slice(*ends, step)], [(0, 0), (3, 2)]), target, tolerance=0)
+
+
+def test_a_tile_of_an_odd_period():
+    x = floats(2, 19)
+    check(lambda x: op.tile(x, [2, 3]), [x], np.tile(x, [2, 3]), tolerance=0)
+
+
+@on_every_isa
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_pool_that_is_padded_along_its_lanes(stride, target):
+    x = floats(1, 2, 5, 150)
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    expected = windows[:, :, ::stride, ::stride].max((4, 5))
+    check(lambda x: op.nn.max_pool2d(x, 3, stride, 1), [x], expected, target, tolerance=0)

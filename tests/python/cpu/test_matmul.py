@@ -98,7 +98,8 @@ def test_choices_fit_the_hardware(isa, cores, rows, columns, depth):
     assert (tile.rows + 1) * tile.vectors < isa.registers
     blocking = choose_blocking(cpu, tile, rows, columns, depth)
     assert blocking.tiles >= 1
-    assert depth // blocking.chunks * tile.columns * 4 <= cpu.l2_bytes // 4
+    is_reused = rows > tile.rows
+    assert depth // blocking.chunks * tile.columns * 4 <= cpu.l2_bytes // 4 or not is_reused
 
 
 @pytest.mark.parametrize("isa", ISAS, ids=lambda isa: isa.name)

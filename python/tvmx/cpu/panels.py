@@ -1,0 +1,102 @@
+"""Packs the right operand of a product into panels, as [batch, panel, depth, column].
+
+In a paired product, each lane holds two neighbours in depth as bfloat16.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from tvm import ir
+
+from tvmx.cpu import bfloat16, vectors
+from tvmx.cpu.bfloat16 import BFLOAT16
+from tvmx.cpu.builder import Builder
+from tvmx.cpu.contraction import Contraction
+from tvmx.cpu.evaluate import lanes_for
+from tvmx.cpu.maps import Span, read_block
+from tvmx.cpu.tile import Place, Tile
+from tvmx.cpu.vectors import Lanes
+from tvmx.kernel.axes import Loops, merge_axes, origin
+from tvmx.kernel.index import Env, Index, dot, estimate, is_static, row_major
+from tvmx.kernel.nest import Access
+from tvmx.kernel.stages import dtype_of
+
+
+def pack_constant(
+    b: Builder, c: Contraction, tile: Tile, batch: Loops, order: Sequence[ir.Var], dtype: str
+) -> ir.Var | None:
+    """Pack a constant operand at compile time, into a buffer of this type."""
+    nest, access = c.nest, c.nest.values[c.right]
+    if not (isinstance(access, Access) and access.tensor in b.constants):
+        return None
+    loops = batch | {axis: nest.extents[axis] for axis in [*order, c.column]}
+    offset = nest.offset(access)
+    if not (offset.is_affine() and all(map(is_static, [*loops.values(), nest.size(loops)]))):
+        return None
+    shape = [estimate(extent) for extent in loops.values()]
+    strides = [offset.strides[axis] for axis in loops]
+    if not all(map(is_static, strides)):
+        return None
+    batches, steps = math.prod(shape[: len(batch)]), estimate(c.steps)
+    panels, width, to_a_lane = -(-shape[-1] // tile.columns), tile.columns, 1 + c.paired
+    element = BFLOAT16 if c.paired else dtype
+
+    def pack(array: np.ndarray, into: np.ndarray) -> None:
+        flat = array.reshape(-1)[offset.rest :]
+        view = np.lib.stride_tricks.as_strided(
+            flat.view(f"u{flat.itemsize}"), shape, np.multiply(strides, flat.itemsize)
+        ).view(flat.dtype)
+        packed = into.view(element).reshape(batches, panels, steps, width, to_a_lane).swapaxes(3, 4)
+        for panel in range(panels):
+            part = view[..., panel * width : (panel + 1) * width]
+            used = part.shape[-1]
+            packed[:, panel, ..., :used] = part.reshape(batches, steps, to_a_lane, used)
+            packed[:, panel, ..., used:] = 0
+
+    return b.repack(access.tensor, batches * panels * steps * width, dtype, pack)
+
+
+def panel_room(c: Contraction, tile: Tile) -> Index:
+    """The elements that `pack_panel` needs."""
+    return c.nest.size(c.reduction.axes) * tile.columns
+
+
+def pack_panel(
+    b: Builder,
+    c: Contraction,
+    tile: Tile,
+    env: Env,
+    first: Index,
+    into: Place,
+    order: Sequence[ir.Var],
+) -> None:
+    """Copy the panel that starts at column `first`, at run time."""
+    nest = c.nest
+    loops = merge_axes(b, nest, order, c.right)
+    (*outer, inner), extents = loops, list(loops.values())
+    columns = Span(c.column, first, c.panel_width(b, tile, first))
+    with b.grid(extents[:-1]) as coords:
+        start = into.offset + dot([*coords, 0], row_major(extents)) * into.stride
+
+        def put(row: Index, column: Index, vector: ir.Expr, used: Lanes) -> None:
+            place = start + row * into.stride + column
+            vector = vectors.convert(vector, dtype_of(c.right), tile.dtype)
+            vectors.store(b, into.buffer, place, vector, Lanes(used.count))
+
+        at = origin(nest, env) | dict(zip(outer, coords, strict=True))
+        rows = Span(inner, 0, extents[-1])
+        read_block(b, nest, c.right, at, rows, columns, lanes_for(b, nest, tile.dtype), put)
+    if c.paired:
+        _pair_rows(b, tile, into, c.steps)
+
+
+def _pair_rows(b: Builder, tile: Tile, panel: Place, pairs: Index) -> None:
+    """Each two rows become one, in the first half of the panel."""
+    lanes = Lanes(tile.lanes)
+    with b.grid([pairs, tile.vectors]) as (row, v):
+        column = panel.offset + v * tile.lanes
+        both = (
+            vectors.load(panel.buffer, column + (2 * row + i) * panel.stride, lanes) for i in (0, 1)
+        )
+        vectors.store(b, panel.buffer, column + row * panel.stride, bfloat16.pair(b, *both), lanes)

@@ -36,6 +36,7 @@ class Repacked:
 
     param: ir.Var
     pack: Pack
+    is_streamed: bool = False  # whether reading it is what takes the kernel its time
 
 
 class Builder(StatementBuilder):
@@ -91,9 +92,13 @@ class Builder(StatementBuilder):
     def allocate(self, tensor: Tensor) -> None:
         self.memories[tensor] = Memory(self.scratch(product(tensor.shape), tensor.dtype, "t"))
 
-    def repack(self, tensor: Tensor, size: int, dtype: str, pack: Pack) -> ir.Var:
+    def repack(
+        self, tensor: Tensor, size: int, dtype: str, pack: Pack, is_streamed: bool = False
+    ) -> ir.Var:
         """Have callers pass a constant packed into `size` elements, and return its buffer."""
-        self.repacked[tensor] = Repacked(flat_buffer(size, stored_as(dtype), "packed"), pack)
+        self.repacked[tensor] = Repacked(
+            flat_buffer(size, stored_as(dtype), "packed"), pack, is_streamed
+        )
         return self.repacked[tensor].param
 
     def prefetch(self, buffer: ir.Var, offset: Index, level: int = 2) -> None:

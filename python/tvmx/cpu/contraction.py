@@ -26,6 +26,7 @@ from tvmx.kernel.nest import Access, Nest, Reduction
 from tvmx.kernel.stages import dtype_of
 
 SUMS = ("float32", "float64", "int32", "int64")
+FEW_ROWS = 4
 MIN_GROUP = 4  # output channels
 
 
@@ -56,6 +57,12 @@ class Contraction:
     def paired(self) -> bool:
         """Whether a step takes two bfloat16 of the depth. `operands.py` sees to it that it can."""
         return dtype_of(self.left) == BFLOAT16
+
+    @property
+    def has_few_rows(self) -> bool:
+        """Whether it takes as long as reading its right operand does."""
+        rows = self.nest.size(self.rows)
+        return isinstance(rows, int) and rows <= FEW_ROWS
 
     @property
     def note(self) -> str:

@@ -37,8 +37,6 @@ from tvmx.target import Cpu
 
 # With fewer rows, packing an operand at run time costs more than the tile saves.
 MIN_ROWS_TO_PACK = 4
-# With no more rows, a product takes as long as reading its weights does.
-FEW_ROWS = 4
 # One core reads memory faster from several places at once.
 STREAMS = 4
 NEAR = 4096  # bytes ahead, for a prefetch into the first-level cache
@@ -97,14 +95,9 @@ def emit_gemm(b: Builder, c: Contraction) -> str | None:
     return f"gemm: {blocking}, packed at compile time{f' as {held}' if held else c.note}"
 
 
-def has_few_rows(c: Contraction) -> bool:
-    rows = c.nest.size(c.rows)
-    return isinstance(rows, int) and rows <= FEW_ROWS
-
-
 def _type_of_weights(b: Builder, c: Contraction) -> str | None:
     """A narrower type than the sum's, if the weights have or may have one and it saves time."""
-    if c.paired or not has_few_rows(c):
+    if c.paired or not c.has_few_rows:
         return None
     given = dtype_of(c.right)
     return given if given != c.dtype else BFLOAT16 if b.may_round(given) else None
@@ -197,7 +190,7 @@ class _Gemm:
 
     def _ways(self, length: Index) -> int:
         """Large weights that are used once are read in several streams, with no prefetch."""
-        if self._is_small() or not (has_few_rows(self.c) and isinstance(length, int)):
+        if self._is_small() or not (self.c.has_few_rows and isinstance(length, int)):
             return 1
         return max(ways for ways in range(1, STREAMS + 1) if length % ways == 0)
 

@@ -7,7 +7,6 @@ from tvm import ir, tirx
 
 from tvmx.cpu.bfloat16 import BFLOAT16
 from tvmx.cpu.contraction import Contraction, as_contraction, unwidened
-from tvmx.cpu.gemm import has_few_rows
 from tvmx.kernel.axes import is_ragged
 from tvmx.kernel.index import Index, as_expr, ceil_div, estimate, same
 from tvmx.kernel.inline import plan_nests
@@ -68,7 +67,7 @@ class _Editor:
             return None
         worthwhile = min(map(estimate, (extent, c.columns))) >= MIN_PAIRED_EXTENT
         dims = [dim for dim, index in enumerate(right.indices) if index.same_as(axis)]
-        if not worthwhile or has_few_rows(c) or len(dims) != 1:
+        if not worthwhile or c.has_few_rows or len(dims) != 1:
             return None
         even = extent
         if is_ragged(extent, 2):

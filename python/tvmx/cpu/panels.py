@@ -54,7 +54,7 @@ def pack_constant(
             packed[:, panel, ..., :used] = part.reshape(batches, steps, to_a_lane, used)
             packed[:, panel, ..., used:] = 0
 
-    return b.repack(access.tensor, batches * panels * steps * width, dtype, pack)
+    return b.repack(access.tensor, batches * panels * steps * width, dtype, pack, c.has_few_rows)
 
 
 def panel_room(c: Contraction, tile: Tile) -> Index:

@@ -11,6 +11,7 @@ from tvm import IRModule, ir, relax
 
 from tvmx.cpu.builder import Repacked
 from tvmx.cpu.vectors import element_type
+from tvmx.runtime import pages
 from tvmx.runtime.arrays import as_array
 from tvmx.transform.rewriter import is_constant, op_name, with_args
 
@@ -42,13 +43,17 @@ def constant_params(mod: IRModule) -> dict[ir.GlobalVar, tuple[int, ...]]:
 def pack_weights(mod: IRModule, layouts: Mapping[ir.GlobalVar, Mapping[int, Repacked]]) -> IRModule:
     """Pass each call's constants in the layouts that its kernel now takes."""
     packed: dict[tuple[ir.Expr, int], ir.Expr] = {}
+    streamed: list[ir.Expr] = []
 
     def pack(constant: ir.Expr, layout: Repacked) -> ir.Expr:
         key = (constant.value, id(layout))
         if key not in packed:
             tensor = tvm.runtime.empty([int(layout.param.ty.shape[0])], element_type(layout.param))
-            layout.pack(as_array(constant.value), np.from_dlpack(tensor))
-            packed[key] = relax.const(tensor)
+            array, packed[key] = np.from_dlpack(tensor), relax.const(tensor)
+            if layout.is_streamed and array.nbytes >= pages.MIN_BYTES:
+                pages.prefer_huge_pages(tensor)
+                streamed.append(packed[key])
+            layout.pack(as_array(constant.value), array)
         return packed[key]
 
     def repack(call: ir.Call) -> Any:
@@ -70,4 +75,7 @@ def pack_weights(mod: IRModule, layouts: Mapping[ir.GlobalVar, Mapping[int, Repa
     for var, func in mod.functions_items():
         if layouts and isinstance(func, relax.Function):
             result[var] = tvm_ffi.structural_map(func, (ir.Call, repack))
+    if streamed:  # for whoever loads the module from a file
+        listing = builder.normalize(relax.Function([], ir.Tuple(streamed)))
+        result[pages.STREAMED_WEIGHTS] = listing.with_attr("global_symbol", pages.STREAMED_WEIGHTS)
     return result

@@ -16,6 +16,7 @@ from tvmx.runtime.files import PathLike
 from tvmx.runtime.linking import jit
 from tvmx.runtime.machine import obstacle
 from tvmx.runtime.manifest import Manifest
+from tvmx.runtime.pages import STREAMED_WEIGHTS, prefer_huge_pages
 from tvmx.runtime.profile import Profile, profile_calls
 from tvmx.runtime.saved import SavedModel, write_model
 from tvmx.runtime.signature import TensorSpec, check_inputs, in_order
@@ -109,9 +110,13 @@ class Model:
     def _module(self) -> Module:
         if self._obstacle:
             raise RuntimeError(f"this model cannot run here: {self._obstacle}")
-        if isinstance(self._code, SavedModel):
-            return self._code.load()
-        return jit(self._code)
+        if not isinstance(self._code, SavedModel):
+            return jit(self._code)
+        module = self._code.load()
+        if module["has_function"](STREAMED_WEIGHTS):
+            for weights in VirtualMachine(module, self._device)[STREAMED_WEIGHTS]():
+                prefer_huge_pages(weights)
+        return module
 
     def _new_vm(self) -> VirtualMachine:
         return VirtualMachine(self._module, self._device)

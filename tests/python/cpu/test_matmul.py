@@ -106,3 +106,13 @@ def test_choices_fit_the_hardware(isa, cores, rows, columns, depth):
 def test_large_products_fill_the_registers(isa):
     tile = best_tiles(tiles_for(Cpu(isa, 1)), 1680, 1920)[0]
     assert tile.rows * tile.vectors > isa.registers // 2
+
+
+@pytest.mark.parametrize("depth", [1024, 1027, 1029])
+def test_large_weights_are_streamed_when_built_and_when_loaded(depth, monkeypatch):
+    x, w = floats(2, depth), floats(depth, 1100)
+    mod = check(lambda x: op.matmul(x, relax.const(w)), [x], x.astype("float64") @ w)
+    advised = []
+    monkeypatch.setattr("tvmx.runtime.model.prefer_huge_pages", advised.append)
+    np.testing.assert_allclose(tvmx.compile(mod)(x)[0], x @ w, atol=1e-3)
+    assert [tensor.numel() >= w.size for tensor in advised] == [True]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import tvm
 from tvm.target import Target, codegen
 
 from tvmx._native import core
@@ -49,10 +50,36 @@ class Cpu:
         return self.isa.vector_bytes // element_bytes
 
 
+# Paths that have not run on a GPU yet. A target asks for one by naming it in its `libs`.
+TENSOR_CORES, TF32, CUDA_GRAPHS = OPT_INS = ("tvmx.tensor_cores", "tvmx.tf32", "tvmx.cuda_graphs")
+MIN_TENSOR_CORE_ARCH = 80
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """The limits that every launch keeps to, and the paths that the target opts in to."""
+
+    max_threads: int  # in a block
+    max_blocks: int
+    shared_bytes: int
+    device_type: int  # DLPack's code
+    is_cuda: bool
+    opt_ins: frozenset[str] = frozenset()
+
+    @property
+    def shuffle_width(self) -> int:
+        """How many threads can swap registers."""
+        return 32 if self.is_cuda else 1
+
+
 def resolve_target(target: TargetLike) -> Target:
-    """Return the target to build for: an LLVM target that names no CPU means this machine's."""
+    """Return the target to build for. One that names no CPU or GPU means this machine's."""
     if target is None:
         target = Target.current(allow_none=True) or "llvm"
+    config = {"kind": target} if isinstance(target, str) else target
+    # Left to itself, TVM would settle for sm_50.
+    if isinstance(config, Mapping) and config.get("kind") == "cuda" and "arch" not in config:
+        return Target({**_host_gpu(), **config})
     given = _as_target(target)
     return Target({**given.export(), **_host_cpu()}) if is_bare(given) else given
 
@@ -80,6 +107,38 @@ def describe_cpu(target: Target) -> Cpu:
     return Cpu(
         isa, cores, 64 if "64" in architecture else 32, **(_host_caches() if is_host else {})
     )
+
+
+def describe_gpu(target: Target) -> Gpu:
+    """Return the facts of a GPU target. A limit that it omits is one that all its devices allow."""
+    attrs, is_cuda = target.attrs, target.kind.name == "cuda"
+    opt_ins = frozenset(str(lib) for lib in attrs.get("libs", ()) if lib.startswith("tvmx."))
+    if unknown := opt_ins - set(OPT_INS if is_cuda else ()):
+        raise ValueError(f"{min(unknown)!r} is not an option of this target; CUDA has {OPT_INS}")
+    arch = int("".join(filter(str.isdigit, attrs["arch"]))) if is_cuda else 0
+    if (needy := opt_ins & {TENSOR_CORES, TF32}) and arch < MIN_TENSOR_CORE_ARCH:
+        raise ValueError(f"{min(needy)!r} needs sm_{MIN_TENSOR_CORE_ARCH} or later, not sm_{arch}")
+    threads = [attrs[key] for key in ("max_threads_per_block", "max_num_threads") if key in attrs]
+    # More than this takes a request for each kernel.
+    static_bytes = (48 if is_cuda else 16) * KIB
+    return Gpu(
+        max_threads=int(min(threads, default=128)),
+        max_blocks=2**31 - 1 if is_cuda else 2**16 - 1,
+        shared_bytes=min(int(attrs.get("max_shared_memory_per_block", static_bytes)), static_bytes),
+        device_type=int(target.get_target_device_type()),
+        is_cuda=is_cuda,
+        opt_ins=opt_ins,
+    )
+
+
+def _host_gpu() -> dict[str, Any]:
+    device = tvm.cuda()
+    if not device.exist:
+        raise ValueError(
+            "no CUDA device was found to take the architecture from; name one, as in "
+            '{"kind": "cuda", "arch": "sm_80"} or "nvidia/nvidia-a100"'
+        )
+    return dict(Target.from_device(device).export())
 
 
 @functools.cache

@@ -1,7 +1,6 @@
 """The drop-in: `build`, the pipelines, `explain` and `install`."""
 
 import os
-import shutil
 import subprocess
 import sys
 import textwrap
@@ -13,7 +12,6 @@ import tvm
 import tvm_ffi
 from tvm import relax, rpc
 from tvm.relax import op
-from tvm.support import nvcc
 
 import tvmx
 from cpu_cases import module_for
@@ -185,18 +183,3 @@ def test_import_changes_no_stock_behaviour():
         print(state() == before)
     """)
     assert printed.split() == ["True"]
-
-
-def test_cuda_goes_through_the_same_phases():
-    target = tvm.target.Target({"kind": "cuda", "arch": "sm_80"})
-    (report,) = tvmx.explain(layer(), target)
-    assert report.detail == "dlight.Matmul"
-    modules = [tvmx.build(layer(), target).mod]
-    while modules[0].kind != "cuda":
-        modules.extend(modules.pop(0).imports)
-    source = modules[0].inspect_source("cuda")
-    assert "__global__" in source
-    if shutil.which("nvcc") is None:
-        pytest.skip("the source was generated, but there is no nvcc to compile it")
-    with target:
-        assert nvcc.compile_cuda(source, "cubin", compiler="nvcc")

@@ -1,11 +1,33 @@
-"""The GPU backend."""
+"""The GPU backend: kernel templates, generic rules, and the passes that apply them."""
 
-from tvm.relax import transform as stock
+import functools
+
 from tvm.target import Target
 
 from tvmx.backend import Backend
+from tvmx.cpu.fold_kernels import FoldKernels
+from tvmx.cuda.graphs import CaptureGraphs
+from tvmx.cuda.layouts import outputs_last
+from tvmx.cuda.names import NameKernels
 from tvmx.cuda.schedule import ScheduleKernels
+from tvmx.target import describe_gpu
+from tvmx.transform.convolution_layouts import channels_last, split_transposed_convolution
+from tvmx.transform.fusion_patterns import fusion_patterns
+from tvmx.transform.widen_fusion import WidenFusion
+
+_TILED_DTYPES = ("float32", "float16", "bfloat16")
 
 
 def backend(target: Target) -> Backend:
-    return Backend(schedule=[ScheduleKernels(target)], after_planning=[stock.RewriteCUDAGraph()])
+    gpu = describe_gpu(target)
+    return Backend(
+        rewrites=[
+            split_transposed_convolution,
+            functools.partial(channels_last, dtypes=_TILED_DTYPES),
+            outputs_last,
+        ],
+        patterns=fusion_patterns(_TILED_DTYPES),
+        before_fusion=[FoldKernels(), WidenFusion()],
+        schedule=[NameKernels(), ScheduleKernels(gpu)],
+        after_planning=[CaptureGraphs(gpu)],
+    )

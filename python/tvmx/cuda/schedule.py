@@ -1,38 +1,59 @@
-"""Schedules GPU kernels with DLight's rules."""
+"""The pass that schedules each GPU kernel, by the first rule whose result can run."""
 
-from tvm import IRModule, s_tir, tirx
+from collections.abc import Callable, Sequence
+
+from tvm import IRModule, tirx
 from tvm.ir.transform import Pass, PassContext
-from tvm.s_tir import dlight
-from tvm.target import Target
 
-from tvmx.kernel.report import SCHEDULED, Origin, with_report
+from tvmx.cuda.arithmetic import with_exact_math, with_printable_arithmetic
+from tvmx.cuda.fallback import loop_by_loop
+from tvmx.cuda.generate import by_templates, nest_by_nest
+from tvmx.cuda.names import with_plain_names
+from tvmx.cuda.on_host import on_host
+from tvmx.cuda.verify import BrokenKernelError, verify
+from tvmx.errors import describe_error
+from tvmx.kernel.report import SCHEDULED, has_report, with_remark, with_report
+from tvmx.kernel.stages import NotStagedError
+from tvmx.target import Gpu
 
-# How DLight's rules fail on a kernel that they should have declined.
-_RULE_FAILURES = (RuntimeError, ValueError, AssertionError, AttributeError, IndexError)
+# Returns a new kernel with its report, and leaves the given one as it was.
+Rule = Callable[[tirx.PrimFunc, Gpu], tirx.PrimFunc]
+RULES: Sequence[Rule] = (by_templates, nest_by_nest, loop_by_loop)
+
+# What TVM, and code that builds its IR, raise on a kernel that they did not foresee.
+_FAILURES = (RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AssertionError)
 
 
-def ScheduleKernels(target: Target) -> Pass:
-    """Give each unscheduled kernel the first DLight rule that takes it."""
-    gpu = dlight.gpu
-    rules = [gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction(), gpu.Fallback()]
+def ScheduleKernels(gpu: Gpu) -> Pass:
+    """Bind every kernel that has no schedule to the GPU's threads."""
 
-    def schedule(func: tirx.PrimFunc, _mod: IRModule, _ctx: PassContext) -> tirx.PrimFunc:
-        if func.attrs.get(SCHEDULED):
-            return with_report(func, "user", "already scheduled")
-        if not isinstance(func.body, s_tir.SBlockRealize):
-            return with_report(func, "fallback", "it has no root block")
-        failures = []
-        for rule in rules:
-            name = f"dlight.{type(rule).__name__}"
-            try:
-                found = rule.apply(func, target, False)
-            except _RULE_FAILURES as error:
-                failures.append(f"{name} raised {type(error).__name__}")
-                continue
-            if found is not None:
-                best = found[0] if isinstance(found, list) else found
-                origin: Origin = "fallback" if rule is rules[-1] else "rule"
-                return with_report(best.mod["main"], origin, ", after ".join([name, *failures]))
-        return with_report(func, "fallback", ", after ".join(["no rule applies", *failures]))
+    def run(func: tirx.PrimFunc, _mod: IRModule, _ctx: PassContext) -> tirx.PrimFunc:
+        is_for_cpu = "target" in func.attrs and "gpu" not in func.attrs["target"].keys
+        if is_for_cpu or func.attrs.get("tirx.is_host_func"):
+            return func
+        return schedule_kernel(func, gpu)
 
-    return tirx.transform.prim_func_pass(schedule, opt_level=0, name="tvmx.cuda.ScheduleKernels")
+    return tirx.transform.prim_func_pass(run, opt_level=0, name="tvmx.cuda.ScheduleKernels")
+
+
+def schedule_kernel(func: tirx.PrimFunc, gpu: Gpu, rules: Sequence[Rule] = RULES) -> tirx.PrimFunc:
+    if func.attrs.get(SCHEDULED):
+        return func if has_report(func) else with_report(func, "user", "already scheduled")
+    reasons = []
+    for rule in rules:
+        try:
+            result = with_printable_arithmetic(rule(func, gpu))
+            result = with_plain_names(with_exact_math(result) if gpu.is_cuda else result)
+            verify(result, gpu)
+            break
+        except NotStagedError as error:
+            reasons.append(f"no stage form: {error}")
+        except BrokenKernelError as error:
+            reasons.append(f"{rule.__name__} was rejected: {error}")
+        except _FAILURES as error:
+            reasons.append(f"{rule.__name__} raised {describe_error(error)}")
+    else:
+        result = on_host(func, gpu)
+    for reason in dict.fromkeys(reasons):
+        result = with_remark(result, reason)
+    return result

@@ -12,7 +12,7 @@ from tvm.ir import Call, Expr
 from tvm.relax import BlockBuilder
 
 from tvmx.legalize.scalars import index, is_float, is_signed, unsigned
-from tvmx.legalize.stages import Index, assertion, loops, on_gpu, statement_stage, static
+from tvmx.legalize.stages import Index, assertion, loops, statement_stage, static
 from tvmx.legalize.table import OPAQUE, is_constant, short_name
 
 
@@ -26,8 +26,7 @@ def checked_indices(
     """Return `indices` as int64 in [0, extent), or raise IndexError when the program runs.
 
     A negative index counts from the end. With several extents, the last axis of `indices` has
-    one index for each. An index equal to `ignored` becomes -1. A GPU kernel cannot raise, so
-    there an index is clamped.
+    one index for each. An index equal to `ignored` becomes -1.
     """
     if is_constant(indices) and ignored is None:
         known = _checked_now(indices.value.numpy(), [static(extent) for extent in extents])
@@ -40,8 +39,6 @@ def checked_indices(
         if not isinstance(source, te.Tensor):
             scalar = source
             source = te.compute([], lambda: scalar, name="index")
-        if on_gpu():
-            return te.compute(source.shape, lambda *at: _clamped(source, at, sizes, ignored))
         return _checking_stage(source, sizes, ignored, f"{short_name(call)}: {_complaint(extents)}")
 
     return builder.emit_te(
@@ -49,7 +46,7 @@ def checked_indices(
         indices,
         list(extents),
         primfunc_name_hint="check_indices",
-        primfunc_attrs=None if on_gpu() else {"op_pattern": OPAQUE},
+        primfunc_attrs={"op_pattern": OPAQUE},
     )
 
 
@@ -85,13 +82,6 @@ def _unless_ignored(raw: Expr, ignored: int | None, value: Expr, instead: Expr) 
     if ignored is None:
         return value
     return tirx.Select(tirx.EQ(raw.astype("int64"), index(ignored)), instead, value)
-
-
-def _clamped(source: te.Tensor, at: Index, extents: Index, ignored: int | None) -> Expr:
-    value, extent = _counted_from_start(source(*at), at, extents)
-    return _unless_ignored(
-        source(*at), ignored, tirx.max(tirx.min(value, extent - 1), 0), index(-1)
-    )
 
 
 def _checking_stage(

@@ -12,9 +12,8 @@ from tvm.relax import BlockBuilder
 
 from tvmx.errors import OpError, blaming_op, calls_in
 from tvmx.legalize.creation import empty_result
-from tvmx.legalize.ordering import DISPATCHED_ON_GPU
 from tvmx.legalize.scalars import DTYPES
-from tvmx.legalize.stages import is_empty, on_gpu, product, static
+from tvmx.legalize.stages import is_empty, product, static
 from tvmx.legalize.table import (
     LOWERINGS,
     element_dtypes,
@@ -53,8 +52,6 @@ def LegalizeOps() -> Pass:
         if _WITH_GRADIENT in used:
             mod = tvm_ffi.structural_map(mod, (Call, _without_gradient))
         with _TOPI_LOCK:
-            if on_gpu() and any(op.name in DISPATCHED_ON_GPU for op in used):
-                mod = relax.backend.DispatchSortScan()(relax.backend.DispatchSampling()(mod))
             names = {*LOWERINGS, *(op.name for op in used if has_lowering(op))}
             mod = relax.transform.LegalizeOps(dict.fromkeys(names, _Lowerer()))(mod)
         for call in _op_calls(mod):
@@ -150,9 +147,7 @@ def _lower(builder: BlockBuilder, call: Call) -> Expr:
         return stock_lowering(builder, call)
     if "None" in dtypes:
         raise TypeError("the dtype of a tensor is unknown; state it with R.match_cast")
-    # Unpacking float4 is serial, and TVM can convert it on a GPU.
-    foreign = dtypes - DTYPES | (dtypes & {"float4_e2m1fn"} if on_gpu() else set())
-    if foreign:
+    if foreign := dtypes - DTYPES:
         if call.op.get_attr("FLegalize") is None:
             raise TypeError(f"there is no lowering for {', '.join(sorted(foreign))}")
         return stock_lowering(builder, call)

@@ -1,4 +1,4 @@
-"""Sorts and scans. On a GPU they are left to TVM's dispatch passes, which have parallel forms."""
+"""Sorts and scans."""
 
 from collections.abc import Callable
 
@@ -6,8 +6,9 @@ from tvm import relax, te, tirx, topi
 from tvm.ir import Call, Expr
 from tvm.relax import BlockBuilder
 
+from tvmx.legalize.doubling import merge_sort, parallel_loops, rounds
 from tvmx.legalize.indices import checked_indices
-from tvmx.legalize.scalars import cast, index, is_float, is_nan, limits, wide, wide_dtype
+from tvmx.legalize.scalars import bits, cast, index, is_float, is_nan, limits, wide, wide_dtype
 from tvmx.legalize.stages import (
     Index,
     Rows,
@@ -21,10 +22,8 @@ from tvmx.legalize.stages import (
 )
 from tvmx.legalize.table import Op, call_kernel, kernel, lowering
 
-DISPATCHED_ON_GPU = frozenset(
-    f"relax.{name}"
-    for name in ("sort", "argsort", "topk", "cumsum", "cumprod", "multinomial_from_uniform")
-)
+# On a GPU, one thread scans a row of up to this length.
+_LONGEST_SERIAL_SCAN = 256
 
 
 def _key(value: Expr) -> Expr:
@@ -32,15 +31,15 @@ def _key(value: Expr) -> Expr:
     lowest, highest = limits("int64")
     if not is_float(value.ty):
         return cast(value, "int64") ^ lowest if value.ty == "uint64" else cast(value, "int64")
-    word = tirx.reinterpret("int64", cast(value, "float64"))
-    size = word & highest
+    word = tirx.reinterpret(f"int{bits(wide(value).ty)}", wide(value))
+    size = cast(word & limits(word.ty)[1], "int64")
     return tirx.Select(is_nan(wide(value)), highest, tirx.Select(word < 0, 0 - size, size))
 
 
 def _order(x: te.Tensor, axis: int, descending: bool) -> te.Tensor:
     """Return the indices of a stable sort."""
     keys = te.compute(x.shape, lambda *i: ~_key(x(*i)) if descending else _key(x(*i)), name="keys")
-    return (topi.gpu if on_gpu() else topi).argsort(keys, axis=axis, dtype="int64")
+    return merge_sort(keys, axis) if on_gpu() else topi.argsort(keys, axis=axis, dtype="int64")
 
 
 @kernel("sort", "argsort", "topk", fusable=False)
@@ -124,7 +123,26 @@ def scan(op: Op, x: te.Tensor) -> te.Tensor:
             first = identity if op.attrs.exclusive else term(at)
             return tirx.BufferStore(out, tirx.if_then_else(at[axis] > 0, later, first), at)
 
-        return loops(op.shape, step)
+        def start(*at: Expr) -> tirx.Stmt:
+            shifted = tirx.if_then_else(
+                at[axis] > 0, term(replaced(at, axis, at[axis] - 1)), identity
+            )
+            return tirx.BufferStore(out, shifted if op.attrs.exclusive else term(at), at)
+
+        def extend(into: tirx.Buffer, number: Expr, at: Index) -> tirx.Stmt:
+            own, earlier = tirx.BufferLoad(out, at), at[axis] - (index(1) << number)
+            longer = combine(tirx.BufferLoad(out, replaced(at, axis, earlier)), own)
+            return tirx.BufferStore(into, tirx.if_then_else(earlier >= 0, longer, own), at)
+
+        serial, length = loops(op.shape, step), static(op.shape[axis])
+        if not on_gpu() or (length is not None and length <= _LONGEST_SERIAL_SCAN):
+            return serial
+        doubled = tirx.SeqStmt(
+            [parallel_loops(op.shape, start), rounds(out, op.shape, axis, extend)]
+        )
+        if length is not None:
+            return doubled
+        return tirx.IfThenElse(op.shape[axis] > _LONGEST_SERIAL_SCAN, doubled, serial)
 
     return statement_stage(op.shape, dtype, [x], body, op.name)
 

@@ -17,14 +17,13 @@ from tvmx.legalize.stages import (
     broadcast_shape,
     flatten_index,
     loops,
-    on_gpu,
     product,
     replaced,
     same,
     statement_stage,
     unflatten_index,
 )
-from tvmx.legalize.table import Op, call_kernel, lowering, operands, stock_lowering
+from tvmx.legalize.table import Op, call_kernel, lowering, operands
 
 _REDUCTIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "update": lambda _, new: new,
@@ -89,8 +88,6 @@ def scatter(builder: BlockBuilder, call: Call) -> Expr:
         return _scatter(data, new, [chosen], destination, op.attrs.reduction)
 
     checked = checked_indices(builder, call, indices, extents) if extents else indices
-    if on_gpu():
-        return stock_lowering(builder, Call(call.op, [x, checked, updates], call.attrs))
     return call_kernel(builder, call, compute, x, checked, updates, fusable=False)
 
 

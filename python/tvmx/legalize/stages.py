@@ -93,9 +93,7 @@ def fold(kind: str, extents: Index, term: Callable[..., Expr]) -> Expr:
     if not axes:
         return value
     if kind in ("max", "min"):
-        # TVM reduces across a GPU's threads only from the finite extremes.
-        finite = tirx.min_value(str(value.ty)), tirx.max_value(str(value.ty))
-        identity = (finite if on_gpu() else limits(value.ty))[kind == "min"]
+        identity = limits(value.ty)[kind == "min"]
     else:
         identity = tirx.const(int(kind == "prod"), str(value.ty))
     if is_empty(extents):
@@ -142,12 +140,14 @@ class Rows:
         return te.compute(self.shape, value, name=name)
 
 
-def loops(shape: Index, body: Callable[..., tirx.Stmt]) -> tirx.Stmt:
-    """Return serial loops that run `body(*index)` in row-major order."""
+def loops(
+    shape: Index, body: Callable[..., tirx.Stmt], kind: tirx.ForKind = tirx.ForKind.SERIAL
+) -> tirx.Stmt:
+    """Return loops that run `body(*index)` in row-major order."""
     variables = [tirx.Var(f"i{axis}", "int64") for axis in range(len(shape))]
     nest = body(*variables)
     for variable, extent in reversed(list(zip(variables, shape, strict=True))):
-        nest = tirx.For(variable, index(0), extent, tirx.ForKind.SERIAL, nest)
+        nest = tirx.For(variable, index(0), extent, kind, nest)
     return nest
 
 

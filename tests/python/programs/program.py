@@ -228,12 +228,13 @@ class Program:
         mod["main"] = self.builder.normalize(main.with_attr("global_symbol", "main"))
         return mod, [x.expected.array for x in self.inputs], [v.expected for v in outputs]
 
-    def check(self, build):
+    def check(self, build, device=None):
         """Build and run the program twice, and compare its outputs and its inputs."""
         mod, inputs, outputs = self.finish()
+        device = device or tvm.cpu()
         try:
-            main = relax.VirtualMachine(build(mod), tvm.cpu())["main"]
-            args = [tvm.runtime.tensor(array.copy()) for array in inputs]
+            main = relax.VirtualMachine(build(mod), device)["main"]
+            args = [tvm.runtime.tensor(array.copy(), device) for array in inputs]
             for _ in range(2):
                 for actual, expected in zip(main(*args), outputs, strict=True):
                     expected.check(actual.numpy())

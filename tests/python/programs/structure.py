@@ -14,7 +14,15 @@ NUMBERS = ["float32", "float64", "int32", "int64"]
 
 @tvm.register_global_func("programs.reversed", override=True)
 def reversed_copy(tensor):
-    return tvm.runtime.tensor(tensor.numpy()[::-1].copy())
+    return tvm.runtime.tensor(tensor.numpy()[::-1].copy(), tensor.device)
+
+
+def numbers(p, **needs):
+    """An operand on which plain TIR and NumPy agree, even if the program forces another dtype."""
+    x = p.operand(dtypes=NUMBERS, **needs)
+    if x.dtype not in NUMBERS:
+        raise Rejected(f"it takes no {x.dtype}")
+    return x
 
 
 @contextlib.contextmanager
@@ -69,7 +77,7 @@ def closure(p, _):
 
 @recipe("function")
 def global_function(p, _):
-    x = p.operand(dtypes=NUMBERS)
+    x = numbers(p)
     param = relax.Var("param", erased(x))
     helper = p.builder.normalize(relax.Function([param], op.abs(op.negative(param)), erased(x)))
     p.apply(p.builder.add_func(helper, "helper"), abs, x)
@@ -117,7 +125,7 @@ def kernel_for(p, x, compute):
 
 @recipe("kernel", "two_outputs", "row_sum", "scheduled", "blockless", "in_place")
 def user_kernel(p, name):
-    x = p.operand(dtypes=NUMBERS, ranks=range(1, 4), spelled=True, empty=False)
+    x = numbers(p, ranks=range(1, 4), spelled=True, empty=False)
 
     def tripled(source):
         return te.compute(source.shape, lambda *i: source(*i) * 3, name="tripled")

@@ -21,6 +21,7 @@ from tvm.runtime import Module
 from tvm.support import cc
 
 from tvmx.runtime.manifest import Manifest
+from tvmx.runtime.pages import WEIGHTS_SYMBOL
 
 # TVM would pass the weights through LLVM, which is slow. The "large" section goes last in the
 # library, so that the code still reaches its own data when the weights exceed 2 GB.
@@ -101,8 +102,7 @@ def _write_weights(module: Module, folder: Path) -> str:
     with _without_scope_warnings():
         packed = tvm.get_global_func("runtime.ModulePackImportsToTensor")(module)
     np.from_dlpack(packed).tofile(folder / "weights.bin")
-    symbol = tvm.get_global_func("runtime.ModuleImportsBlobName")()
-    (folder / "weights.s").write_text(_WEIGHTS.format(symbol=symbol))
+    (folder / "weights.s").write_text(_WEIGHTS.format(symbol=WEIGHTS_SYMBOL))
     return "weights.s"
 
 

@@ -16,7 +16,7 @@ from tvmx.runtime.files import PathLike
 from tvmx.runtime.linking import jit
 from tvmx.runtime.machine import obstacle
 from tvmx.runtime.manifest import Manifest
-from tvmx.runtime.pages import STREAMED_WEIGHTS, prefer_huge_pages
+from tvmx.runtime.pages import STREAMED_WEIGHTS, prefer_huge_pages, release_freed_memory
 from tvmx.runtime.profile import Profile, profile_calls
 from tvmx.runtime.saved import SavedModel, write_model
 from tvmx.runtime.signature import TensorSpec, check_inputs, in_order
@@ -100,6 +100,7 @@ class Model:
         """Load or generate the machine code now, unless it is for another machine."""
         if self._obstacle is None:
             self._start_thread()
+            release_freed_memory()
         return self
 
     def __repr__(self) -> str:

@@ -19,6 +19,7 @@ from tvm.runtime import Module
 from tvmx.runtime.files import PathLike, digest, file_digest, mapped, replacing
 from tvmx.runtime.linking import find_compiler, link
 from tvmx.runtime.manifest import Manifest
+from tvmx.runtime.pages import unmap_saved_weights
 
 FORMAT = 1
 _MAGIC = b"tvmxmodl"
@@ -75,7 +76,9 @@ class SavedModel:
         with tempfile.TemporaryDirectory() as folder:
             alias = Path(folder) / "model.so"
             alias.symlink_to(f"/proc/self/fd/{self._file.fileno()}")
-            return tvm_ffi.load_module(alias, keep_module_alive=False)
+            module = tvm_ffi.load_module(alias, keep_module_alive=False)
+            unmap_saved_weights(alias)
+        return module
 
     def copy_to(self, path: PathLike) -> None:
         with replacing(path) as partial, mapped(self._file) as content:

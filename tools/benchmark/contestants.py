@@ -1,5 +1,6 @@
 """The engines under comparison, each in a process of its own, since idle thread pools spin."""
 
+import functools
 import importlib
 import math
 import multiprocessing
@@ -19,8 +20,9 @@ Call = Callable[[], np.ndarray]
 _call: Call  # of the engine in this process
 
 
-def _tvmx(path: Path, inputs: Arrays, threads: int) -> Call:
-    model = importlib.import_module("tvmx").compile(path, threads=threads, cache=False)
+def _tvmx(path: Path, inputs: Arrays, threads: int, precision: str = "float32") -> Call:
+    tvmx = importlib.import_module("tvmx")
+    model = tvmx.compile(path, threads=threads, precision=precision, cache=False)
     arrays = [inputs[spec.name] for spec in model.inputs]
     return lambda: model(*arrays)[0]
 
@@ -48,10 +50,10 @@ def _onnxruntime(path: Path, inputs: Arrays, threads: int) -> Call:
     return lambda: session.run(None, inputs)[0]
 
 
-def _openvino(path: Path, inputs: Arrays, threads: int) -> Call:
+def _openvino(path: Path, inputs: Arrays, threads: int, precision: str = "f32") -> Call:
     core = importlib.import_module("openvino").Core()
     config = {
-        "INFERENCE_PRECISION_HINT": "f32",  # it would pick bfloat16
+        "INFERENCE_PRECISION_HINT": precision,  # left alone, it would pick bfloat16
         "INFERENCE_NUM_THREADS": threads,
         "PERFORMANCE_HINT": "LATENCY",
     }
@@ -64,8 +66,10 @@ ENGINES: dict[str, Callable[[Path, Arrays, int], Call]] = {
     "onnxruntime": _onnxruntime,
     "openvino": _openvino,
     "stock": _stock_tvm,
+    "tvmx.bfloat16": functools.partial(_tvmx, precision="bfloat16"),
+    "openvino.bfloat16": functools.partial(_openvino, precision="bf16"),
 }
-_MODULES = {"stock": "tvm.relax.frontend.onnx", "tvmx": "tvmx"}
+_MODULES = {"stock": "tvm.relax.frontend.onnx"}
 
 
 class Contestant:
@@ -105,7 +109,7 @@ def best_times(
 
 def _load(engine: str, path: Path, inputs: Arrays, threads: int) -> float:
     global _call  # noqa: PLW0603 - the process exists to hold it
-    importlib.import_module(_MODULES.get(engine, engine))
+    importlib.import_module(_MODULES.get(engine, engine.partition(".")[0]))
     start = time.perf_counter()
     _call = ENGINES[engine](path, inputs, threads)
     return time.perf_counter() - start

@@ -48,16 +48,25 @@ class Result:
         return min(self.seconds[peer] for peer in PEERS) / self.seconds["tvmx"]
 
 
-def measure(name: str, contestants: dict[str, Contestant], options: argparse.Namespace) -> Result:
-    path = options.folder / f"{name}.onnx"
+def exported(name: str, folder: Path) -> tuple[Path, dict[str, np.ndarray]]:
+    """A model's file and its inputs."""
+    path = folder / f"{name}.onnx"
     if not path.with_suffix(".npz").exists():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as exporter:
-            exporter.submit(_export, name, options.folder).result()
-    inputs = dict(np.load(path.with_suffix(".npz")))
+            exporter.submit(_export, name, folder).result()
+    return path, dict(np.load(path.with_suffix(".npz")))
+
+
+def error_of(got: np.ndarray, wanted: np.ndarray) -> float:
+    return float(np.abs(got - wanted).max() / np.abs(wanted).max())
+
+
+def measure(name: str, contestants: dict[str, Contestant], options: argparse.Namespace) -> Result:
+    path, inputs = exported(name, options.folder)
     loads = {engine: each.load(path, inputs) for engine, each in contestants.items()}
     got, wanted = contestants["tvmx"].output(), contestants["onnxruntime"].output()
     seconds = best_times(contestants, options.rounds, options.seconds)
-    return Result(name, seconds, loads, float(np.abs(got - wanted).max() / np.abs(wanted).max()))
+    return Result(name, seconds, loads, error_of(got, wanted))
 
 
 def _export(name: str, folder: Path) -> None:

@@ -73,7 +73,7 @@ def emit_attention(
     most = estimate(ceil_div(extent_of(row), ROW_UNIT))
     block_rows = ROW_UNIT * b.choices.pick_count("dozens of rows", 1, most)
     _emit(b, nests, list(zip(products, tiles, strict=True)), batch, row, block_rows)
-    return f"attention: tiles {' and '.join(map(str, tiles))}{products[0].note}"
+    return f"attention: tiles {' and '.join(map(str, tiles))}{products[0].note(b)}"
 
 
 def _emit(

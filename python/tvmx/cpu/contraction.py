@@ -65,11 +65,6 @@ class Contraction:
         return isinstance(rows, int) and rows <= FEW_ROWS
 
     @property
-    def note(self) -> str:
-        """What a template adds to its report."""
-        return ", in bfloat16" if self.paired else ""
-
-    @property
     def steps(self) -> Index:
         return quotient(self.nest.size(self.reduction.axes), 1 + self.paired)
 
@@ -79,6 +74,12 @@ class Contraction:
         access = self.nest.values[self.left]
         assert isinstance(access, Access)
         return access
+
+    def note(self, b: Builder) -> str:
+        """What a template adds to its report, if there was a choice of precision."""
+        if self.paired:
+            return ", in bfloat16"
+        return f", in {self.dtype}" if b.may_round(dtype_of(self.right)) else ""
 
     def left_in_place(self) -> Access | None:
         """The left operand, if it is a tensor that the depth axes walk in even strides."""

@@ -90,9 +90,8 @@ def emit_gemm(b: Builder, c: Contraction) -> str | None:
         b.choices.pick_count("depth chunks", default.chunks, k // MIN_CHUNK),
     )
     _Gemm(b, c, blocking, batch, rows, packed, None if packed is None else held).emit()
-    if packed is None:
-        return f"gemm: {blocking}, packed at run time{c.note}"
-    return f"gemm: {blocking}, packed at compile time{f' as {held}' if held else c.note}"
+    when = "run time" if packed is None else f"compile time as {held}" if held else "compile time"
+    return f"gemm: {blocking}, packed at {when}{c.note(b)}"
 
 
 def _type_of_weights(b: Builder, c: Contraction) -> str | None:

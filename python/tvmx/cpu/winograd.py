@@ -135,7 +135,7 @@ def emit_winograd(b: Builder, window: Window, plan: Plan, padding: Nest | None) 
     """Emit a convolution. The nest that pads its image is read in place, and never emitted."""
     source = padding or copy_nest(window.image.tensor, range(4))
     _Winograd(b, window, plan, source).emit()
-    return f"winograd: {plan}"
+    return f"winograd: {plan}{window.c.note(b)}"
 
 
 class _Winograd:

@@ -64,6 +64,7 @@ class Gpu:
     shared_bytes: int
     device_type: int  # DLPack's code
     is_cuda: bool
+    has_bfloat16: bool
     opt_ins: frozenset[str] = frozenset()
 
     @property
@@ -115,7 +116,7 @@ def describe_gpu(target: Target) -> Gpu:
     opt_ins = frozenset(str(lib) for lib in attrs.get("libs", ()) if lib.startswith("tvmx."))
     if unknown := opt_ins - set(OPT_INS if is_cuda else ()):
         raise ValueError(f"{min(unknown)!r} is not an option of this target; CUDA has {OPT_INS}")
-    arch = int("".join(filter(str.isdigit, attrs["arch"]))) if is_cuda else 0
+    arch = architecture_of(target) if is_cuda else 0
     if (needy := opt_ins & {TENSOR_CORES, TF32}) and arch < MIN_TENSOR_CORE_ARCH:
         raise ValueError(f"{min(needy)!r} needs sm_{MIN_TENSOR_CORE_ARCH} or later, not sm_{arch}")
     threads = [attrs[key] for key in ("max_threads_per_block", "max_num_threads") if key in attrs]
@@ -127,8 +128,14 @@ def describe_gpu(target: Target) -> Gpu:
         shared_bytes=min(int(attrs.get("max_shared_memory_per_block", static_bytes)), static_bytes),
         device_type=int(target.get_target_device_type()),
         is_cuda=is_cuda,
+        has_bfloat16=arch >= MIN_TENSOR_CORE_ARCH,
         opt_ins=opt_ins,
     )
+
+
+def architecture_of(target: Target) -> int:
+    """The number in a CUDA target's `arch`: 90 for sm_90a."""
+    return int("".join(filter(str.isdigit, target.attrs["arch"])))
 
 
 def _host_gpu() -> dict[str, Any]:

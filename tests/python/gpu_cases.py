@@ -1,8 +1,9 @@
 """Programs that each reach one GPU template or rule, with NumPy's results.
 
-The tests run them in the emulator, and tools/gpu.py exports them for a real GPU.
+The tests run them in the emulator, and tools/gpu/export.py exports them for a real GPU.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -153,4 +154,25 @@ CASES = {
         libs=GRAPHS,
         tolerance=1e-4,
     ),
+}
+
+
+def layer(activation, reference, transposed=False, **options):
+    def body(x, w, bias):
+        return activation(op.add(op.matmul(x, op.permute_dims(w) if transposed else w), bias))
+
+    def expected(x, w, bias):
+        return reference(x @ (w.T if transposed else w) + bias)
+
+    return Case("", body, expected, [("n150", 136), (136, 136), (136,)], **options)
+
+
+# For CUTLASS, which only a real GPU can run.
+LIBRARY_CASES = {
+    "cutlass_float16": layer(op.nn.relu, lambda x: x.clip(0), transposed=True, **HALF),
+    "cutlass_bfloat16": layer(op.nn.silu, lambda x: x / (1 + np.exp(-x)), **BFLOAT),
+    "cutlass_float32": layer(
+        op.nn.gelu, lambda x: x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2
+    ),
+    "cutlass_tf32": layer(lambda x: x, lambda x: x, libs=TF32, tolerance=1e-3),
 }

@@ -7,6 +7,7 @@ from tvm.target import Target
 from tvmx.backend import Backend
 from tvmx.cpu.fold_kernels import FoldKernels
 from tvmx.cuda.graphs import CaptureGraphs
+from tvmx.cuda.host_ops import CopyHostResults
 from tvmx.cuda.layouts import outputs_last
 from tvmx.cuda.names import NameKernels
 from tvmx.cuda.schedule import ScheduleKernels
@@ -28,6 +29,6 @@ def backend(target: Target) -> Backend:
         ],
         patterns=fusion_patterns(_TILED_DTYPES),
         before_fusion=[FoldKernels(), WidenFusion()],
-        schedule=[NameKernels(), ScheduleKernels(gpu)],
+        schedule=[CopyHostResults(gpu), NameKernels(), ScheduleKernels(gpu)],
         after_planning=[CaptureGraphs(gpu)],
     )

@@ -1,29 +1,31 @@
 """Restates what TVM's GPU code generators would print wrongly, or refuse."""
 
-import math
 import re
-import struct
+from collections.abc import Collection
 
+import numpy as np
 import tvm_ffi
 from tvm import DataType, ir, tirx
 from tvm.backend.cuda.op import cuda_func_call
 
 from tvmx.kernel.stages import dtype_of, is_call, operands, with_operands
 from tvmx.legalize.scalars import HALF_DTYPES
+from tvmx.target import Gpu
 
 _MAY_OVERFLOW = (tirx.Add, tirx.Sub, tirx.Mul, tirx.LShift, tirx.BitwiseNot)
-_PRINTED_DIGITS = 15
 _SWAPPED = ("sin", "cos", "tan", "tanh", "exp", "exp10", "log", "log2", "log10", "pow")
 
 
-def with_printable_arithmetic(func: tirx.PrimFunc) -> tirx.PrimFunc:
+def with_printable_arithmetic(func: tirx.PrimFunc, gpu: Gpu) -> tirx.PrimFunc:
+    misprinted = ["float64", *["bfloat16"] * gpu.has_bfloat16]
     callbacks = [
-        (tirx.FloatImm, _exact_constant),
         (_MAY_OVERFLOW, _wrapping),
         ((tirx.Mod, ir.Call), _in_float32),
         (tirx.Cast, _through_float32),
     ]
-    return func.with_body(tvm_ffi.structural_map(func.body, callbacks))
+    body = tvm_ffi.structural_map(func.body, callbacks)
+    constants = ((tirx.FloatImm, tirx.Cast), lambda node: _as_bits(node, misprinted))
+    return func.with_body(tvm_ffi.structural_map(body, constants))
 
 
 def with_exact_math(func: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -54,15 +56,17 @@ def with_exact_math(func: tirx.PrimFunc) -> tirx.PrimFunc:
     return func.with_body(tvm_ffi.structural_map(func.body, ((tirx.Div, ir.Call), exact)))
 
 
-def _exact_constant(number: tirx.FloatImm) -> ir.Expr:
-    """A float64 is printed with a fixed count of decimals, so 1e-30 would become 0."""
-    value = number.value
-    if dtype_of(number) != "float64" or not math.isfinite(value):
-        return number
-    if float(f"{value:.{_PRINTED_DIGITS}f}") == value:
-        return number
-    (bits,) = struct.unpack("q", struct.pack("d", value))
-    return tirx.call_intrin("float64", "tirx.reinterpret", tirx.IntImm("int64", bits))
+def _as_bits(node: tirx.FloatImm | tirx.Cast, dtypes: Collection[str]) -> ir.Expr:
+    """TVM prints the float64 1e-30 as 0, and an infinite bfloat16 as no number at all.
+
+    Every such constant is hidden, since TVM may fold harmless ones into a harmful one.
+    """
+    number, dtype = node.value if isinstance(node, tirx.Cast) else node, dtype_of(node)
+    if dtype not in dtypes or not isinstance(number, tirx.FloatImm | tirx.IntImm):
+        return node
+    array = np.array(number.value).astype(dtype)
+    bits = array.view(f"int{8 * array.itemsize}")
+    return tirx.call_intrin(dtype, "tirx.reinterpret", tirx.IntImm(str(bits.dtype), int(bits)))
 
 
 def _wrapping(node: ir.Expr) -> ir.Expr:

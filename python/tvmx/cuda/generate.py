@@ -54,7 +54,9 @@ def nest_by_nest(func: tirx.PrimFunc, gpu: Gpu) -> tirx.PrimFunc:
 def _start(func: tirx.PrimFunc, gpu: Gpu) -> tuple[Builder, list[Nest]]:
     kernel, b = read_stages(func), Builder(gpu)
     tensors = kernel.tensors.values()
-    if exotic := {tensor.dtype for tensor in tensors} - DTYPES.difference(MINIFLOAT_DTYPES):
+    # TVM emulates these types, but only in plain loops.
+    emulated = [*MINIFLOAT_DTYPES, *([] if gpu.has_bfloat16 else ["bfloat16"])]
+    if exotic := {tensor.dtype for tensor in tensors} - DTYPES.difference(emulated):
         raise NotStagedError(f"it holds {', '.join(sorted(exotic))}")
     for tensor in tensors:
         if tensor.param is not None:

@@ -42,7 +42,7 @@ def schedule_kernel(func: tirx.PrimFunc, gpu: Gpu, rules: Sequence[Rule] = RULES
     reasons = []
     for rule in rules:
         try:
-            result = with_printable_arithmetic(rule(func, gpu))
+            result = with_printable_arithmetic(rule(func, gpu), gpu)
             result = with_plain_names(with_exact_math(result) if gpu.is_cuda else result)
             verify(result, gpu)
             break

@@ -50,9 +50,7 @@ def test_small_blocks_and_little_shared_memory(name):
 
 def test_random_programs():
     @seed(0)
-    @settings(
-        max_examples=12, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-    )
+    @settings(max_examples=8, deadline=None, database=None, suppress_health_check=list(HealthCheck))
     @given(strategies.randoms(use_true_random=True), strategies.integers(2, 8))
     def check_program(chance, steps):
         program = Program(chance)

@@ -149,6 +149,8 @@ def test_numbers_follow_the_cpus_rules():
                 op.sort(x),
                 op.less(wrapped, small),
                 op.multiply(tiny, relax.const(tvm.runtime.tensor(np.array(1e-30)))),
+                op.nn.pad(op.astype(small, "bfloat16"), [0, 1], pad_value=np.inf),
+                op.negative(op.nonzero(targets)),
                 op.nn.nll_loss(x, targets, reduction="none", ignore_index=0),
             ]
         )
@@ -156,9 +158,18 @@ def test_numbers_follow_the_cpus_rules():
     x, small = floats(3, 200), np.array([200, 100], "uint8")
     x[0, 77], x[1] = np.nan, -np.inf
     got = evaluate(body, x, small, np.array([3.0]), np.array([0, 0, 5]))
-    want = [x.max(1), x.clip(0), np.sort(x), small + small < small, [3.0 * 1e-30], [0, 0, -x[2, 5]]]
+    want = [
+        x.max(1),
+        x.clip(0),
+        np.sort(x),
+        small + small < small,
+        [3.0 * 1e-30],
+        [200, 100, np.inf],
+        [[-2]],
+        [0, 0, -x[2, 5]],
+    ]
     for actual, expected in zip(got, want, strict=True):
-        np.testing.assert_array_equal(actual, expected)
+        np.testing.assert_array_equal(actual.astype("float64"), expected)
 
 
 @pytest.mark.skipif(cubins.NVCC is None, reason=cubins.NO_NVCC)
@@ -231,6 +242,12 @@ def test_a_bare_target_asks_the_device(bare, monkeypatch):
     target = tvmx.target.resolve_target(bare)
     assert (target.attrs["arch"], describe_gpu(target).max_threads) == ("sm_86", 512)
     assert bool(describe_gpu(target).opt_ins) == (bare != "cuda")
+
+
+def test_bfloat16_builds_for_a_gpu_without_it():
+    mod, old = CASES["matmul_bfloat16_cores"].module(), {"kind": "cuda", "arch": "sm_75"}
+    assert detail(mod, old) == "fallback: loop by loop; no stage form: it holds bfloat16"
+    assert cubins.cuda_sources(tvmx.build(mod, old).mod)
 
 
 @pytest.mark.parametrize("kind", ["opencl", "metal"])

@@ -1,17 +1,17 @@
 """Compiles generated CUDA source with nvcc, and reads what each kernel uses."""
 
-import os
 import re
-import shutil
 import subprocess
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from tvmx.cuda.cutlass_library import find_nvcc
+
 ARCHITECTURES = ("sm_80", "sm_90")
 KERNELS_START = 'extern "C" __global__'
-NVCC = shutil.which("nvcc", path=os.pathsep.join([*os.get_exec_path(), "/usr/local/cuda/bin"]))
+NVCC = find_nvcc()
 NO_NVCC = "there is no nvcc on PATH or in /usr/local/cuda/bin"
 # What TVM passes, as far as it changes the code.
 TVM_OPTIONS = ("-O3", "--use_fast_math", "--ptxas-options=-v,--register-usage-level=10")

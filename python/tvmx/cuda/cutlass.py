@@ -87,7 +87,7 @@ def read_region(region: relax.Function, uses_tf32: bool) -> Gemm:
     (outer,) = (call for call in nodes(region.body, ir.Call) if isinstance(call.op, ir.Var))
     given = dict(zip(inner[0].params, outer.args, strict=True))
     places = {param: place for place, param in enumerate(region.params)}
-    matmul, turn, add = (calls.get(f"relax.{name}") for name in ("matmul", "permute_dims", "add"))
+    matmul, turn, add = calls["relax.matmul"], *map(calls.get, ("relax.permute_dims", "relax.add"))
     depth, columns = map(estimate, shape_of(matmul.args[1]))
     return Gemm(
         symbol=str(region.attrs["global_symbol"]),

@@ -116,12 +116,12 @@ def _run(*command: object) -> str:
 def _function(number: int, gemm: Gemm) -> str:
     kind = _HALF if gemm.dtype != "float32" else _TF32 if gemm.uses_tf32 else _FLOAT
     unit, *tiles, stages, width = kind
-    element = ELEMENTS[gemm.dtype]
+    element, order = ELEMENTS[gemm.dtype], "ColumnMajor" if gemm.is_transposed else "RowMajor"
     shapes = ", ".join("gemm::GemmShape<{}, {}, {}>".format(*tile) for tile in tiles)
     bias = "nullptr" if gemm.bias is None else f"args[{gemm.bias}].cast<Argument>().data_ptr()"
     return f"""
 using Gemm{number} = gemm::device::Gemm<
-    {element}, layout::RowMajor, {element}, layout::{"Column" if gemm.is_transposed else "Row"}Major,
+    {element}, layout::RowMajor, {element}, layout::{order},
     {element}, layout::RowMajor, float, arch::OpClass{unit}, arch::Sm80, {shapes},
     epilogue::thread::LinearCombinationGeneric<
         epilogue::thread::{ACTIVATIONS[gemm.activation]}, {element}, {width}, float, float>,

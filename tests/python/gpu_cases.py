@@ -112,6 +112,7 @@ CASES = {
         "map", lambda x: op.power(x, relax.const(5.0)), lambda x: x**5, [(50,)]
     ),
     "sum_rows": along("reduction by 64 threads", "sum", np.sum, (5, 500), 1),
+    "mean_float64": Case("reduction", op.mean, np.mean, [("n7", 5)], "float64", tolerance=1e-14),
     "max_columns": along("parts", "max", np.max, (600, 17), 0),
     "sum_symbolic": along("parts", "sum", np.sum, ("n999",), 0),
     "argmax": along("row by row", "argmax", np.argmax, (40, 70), 1),

@@ -65,8 +65,8 @@ def _as_bits(node: tirx.FloatImm | tirx.Cast, dtypes: Collection[str]) -> ir.Exp
     if dtype not in dtypes or not isinstance(number, tirx.FloatImm | tirx.IntImm):
         return node
     array = np.array(number.value).astype(dtype)
-    bits = array.view(f"int{8 * array.itemsize}")
-    return tirx.call_intrin(dtype, "tirx.reinterpret", tirx.IntImm(str(bits.dtype), int(bits)))
+    bits = array.view(f"uint{8 * array.itemsize}")  # TVM may narrow a signed one
+    return tirx.call_intrin(dtype, "tirx.reinterpret", tirx.const(int(bits), str(bits.dtype)))
 
 
 def _wrapping(node: ir.Expr) -> ir.Expr:

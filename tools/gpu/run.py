@@ -4,6 +4,7 @@ It needs TVM's runtime and NumPy. PyTorch and compute-sanitizer are used if they
 """
 
 import argparse
+import ctypes
 import importlib
 import importlib.util
 import json
@@ -23,6 +24,11 @@ from tvm.runtime.vm import VirtualMachine
 
 FOLDER = Path(__file__).parent
 Entry = dict[str, Any]
+
+
+def load_runtime(part: str) -> None:
+    """TVM loads these parts of its runtime by itself only if its compiler is installed too."""
+    ctypes.CDLL(str(Path(tvm.__file__).parent / "lib" / f"libtvm_runtime_{part}.so"))
 
 
 def load(library: str, entry: Entry, device: Any) -> Callable[[], Any]:
@@ -158,6 +164,10 @@ def main() -> int:
     options = parser.parse_args()
     manifest = json.loads((FOLDER / "manifest.json").read_text())
     arch = manifest["arch"]
+    try:
+        load_runtime("cuda" if arch else "extra")
+    except OSError as error:
+        parser.error(f"TVM's runtime for this folder cannot be loaded: {error}")
     device = tvm.cuda() if arch else tvm.cpu()
     if not device.exist:
         parser.error(f"this folder is for a CUDA device of {arch}, and there is none")

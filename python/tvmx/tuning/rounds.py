@@ -49,11 +49,11 @@ class Rounds:
             self._prepare([t for t in dict.fromkeys(t for t, _ in batch) if t.champion is None])
             self._try([(task, candidate) for task, candidate in batch if task.champion])
             for task in self.tasks:
-                task.pending.clear()
+                task.end_round()
 
     def _propose(self, count: int) -> list[tuple[Task, Candidate]]:
         batch: list[tuple[Task, Candidate]] = []
-        while len(batch) < count and (open_tasks := [t for t in self.tasks if not t.stopped]):
+        while len(batch) < count and (open_tasks := [t for t in self.tasks if t.is_open]):
             task = max(open_tasks, key=lambda task: task.priority)
             if candidate := task.propose():
                 batch.append((task, candidate))

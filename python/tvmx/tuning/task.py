@@ -19,7 +19,7 @@ from tvmx.tuning.options import OptionSearch
 from tvmx.tuning.traces import TraceSearch
 from tvmx.tuning.workload import Workload
 
-_LEAST_WEIGHT = 0.2  # of a search that is far behind, against 1 for the one that leads
+_LEAST_PROSPECT = 0.15  # of a search that is far behind, against 1 for the one that leads
 
 Search = OptionSearch | TraceSearch
 
@@ -53,31 +53,45 @@ class Task:
 
     @property
     def priority(self) -> float:
-        """Taking the highest gives kernels trials in proportion to their share of the time."""
-        return self.calls * self.seconds / (1 + len(self.trials) + self.pending.total())
+        """Taking the highest shares out trials by the kernels' times, and by their prospects."""
+        prospect = max(map(self._prospect_of, self._open_searches()), default=0)
+        return self.calls * self.seconds * prospect / (1 + len(self.trials) + self.pending.total())
 
     def propose(self) -> Candidate | None:
-        searches: list[Search] = [self.options, self.traces]
-        for search in sorted(searches, key=self._claim_of, reverse=True):
-            if search in self.exhausted:
-                continue
-            if candidate := search.propose(self._trials_of(search)):
-                self.pending[search] += 1
-                return candidate
-            self.exhausted.add(search)
-        self.stopped = (
-            "no candidates are left" if self.trials or self.pending else "nothing to tune"
-        )
+        """Return None if the search that was asked has nothing left, for now or for good."""
+        search = max(self._open_searches(), key=self._claim_of)
+        if candidate := search.propose(self._trials_of(search)):
+            self.pending[search] += 1
+            return candidate
+        self.exhausted.add(search)
+        if not (self._open_searches() or self.pending):
+            self.stopped = "no candidates are left" if self.trials else "nothing to tune"
         return None
+
+    @property
+    def is_open(self) -> bool:
+        return not self.stopped and bool(self._open_searches())
+
+    def end_round(self) -> None:
+        """What was measured may give a search new ideas."""
+        self.exhausted -= self.pending.keys()
+        self.pending.clear()
+
+    def _open_searches(self) -> list[Search]:
+        searches: list[Search] = [self.options, self.traces]
+        return [search for search in searches if search not in self.exhausted]
 
     def _trials_of(self, search: Search) -> list[Trial]:
         return list(filter(search.owns, self.history.trials))
 
+    def _prospect_of(self, search: Search) -> float:
+        # A trace seldom beats a template, so there the search for one starts from behind.
+        untried = math.inf if self.options.has_template else self.seconds
+        fastest = min((trial.seconds for trial in self._trials_of(search)), default=untried)
+        return max(min(self.seconds / fastest, 1) ** 2, _LEAST_PROSPECT)
+
     def _claim_of(self, search: Search) -> float:
-        trials = self._trials_of(search)
-        fastest = min((trial.seconds for trial in trials), default=self.seconds)
-        weight = max(min(self.seconds / fastest, 1) ** 2, _LEAST_WEIGHT)
-        return weight / (1 + len(trials) + self.pending[search])
+        return self._prospect_of(search) / (1 + len(self._trials_of(search)) + self.pending[search])
 
 
 def find_tasks(
@@ -100,7 +114,7 @@ def find_tasks(
         if workload.key not in tasks:
             # A resumed search must not draw the same candidates again.
             own_seed = hash((seed, int(workload.key, 16), len(history.trials)))
-            searches = OptionSearch(workload, own_seed), TraceSearch(workload, own_seed)
+            searches = OptionSearch(workload), TraceSearch(workload, own_seed)
             tasks[workload.key] = Task(str(var.name_hint), 0, history, Inputs.of(func), *searches)
         tasks[workload.key].calls += max(calls[var], 1)
     return list(tasks.values()), left

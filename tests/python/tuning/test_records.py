@@ -213,13 +213,15 @@ def product():
 
 
 def test_options_build_on_the_leader_and_never_repeat():
-    search, trials = OptionSearch(product(), seed=0), [DEFAULT]
+    search, trials = OptionSearch(product()), [DEFAULT]
     trials.append(Trial(search.propose(trials), 0.5))
-    for _ in range(8):
-        trials.append(Trial(search.propose(trials), 2.0))
+    while candidate := search.propose(trials):
+        trials.append(Trial(candidate, 2.0))
     proposed = [frozenset(trial.candidate.decisions.items()) for trial in trials]
     assert len(set(proposed)) == len(proposed)
+    added = [decision for decisions in proposed[2:] for decision in decisions - proposed[1]]
     assert any(decisions > proposed[1] for decisions in proposed)
+    assert len(added) == len(set(added)), "a change that was slow is not tried again"
 
 
 def test_the_trace_search_learns():

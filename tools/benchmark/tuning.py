@@ -115,7 +115,7 @@ def tune_with_stock(func: tirx.PrimFunc, folder: Path, on_trial: Callable[[], No
 
     cores = core.usable_cores()
     options = {"runner": Runner(), "num_tuning_cores": cores, "seed": 1}
-    return len(ms.tune_tir(func, stock_target(), str(folder), TRIALS, **options))
+    return len(ms.tune_tir(func, stock_target(), str(folder), TRIALS, **options))  # failed or not
 
 
 TUNERS = {"stock": tune_with_stock, "tvmx": tune_with_tvmx}

@@ -13,6 +13,7 @@ from tvm.target import Target
 
 from tvmx.cpu.generate import Generated
 from tvmx.cpu.schedule import schedule_kernel
+from tvmx.cpu.vectors import element_type
 from tvmx.pipeline import backend_for
 from tvmx.target import describe_cpu
 from tvmx.tuning.candidate import Candidate, with_schedule
@@ -45,9 +46,8 @@ def build_artifact(
 
     packed = {position: folder / f"{position}.npy" for position in generated.repacked}
     for position, layout in generated.repacked.items():
-        constant = inputs.array(position)
-        array = np.zeros(int(layout.param.ty.shape[0]), constant.dtype)
-        layout.pack(constant, array)
+        array = np.zeros(int(layout.param.ty.shape[0]), element_type(layout.param))
+        layout.pack(inputs.array(position), array)
         np.save(packed[position], array)
     return Artifact(library, packed)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import tvm_ffi
-from tvm import IRModule, s_tir, tirx
+from tvm import IRModule, ir, s_tir, tirx
 
 from tvmx.kernel.extremes import with_nan_kept
 from tvmx.kernel.report import DECISIONS, with_remark, with_report
@@ -43,9 +43,10 @@ def with_schedule(func: tirx.PrimFunc, schedule: s_tir.Schedule) -> tirx.PrimFun
     if decisions is not None:
         return func.with_attr(DECISIONS, json.loads(decisions))
     tuned = tirx.PrimFunc(tuned.params, tuned.body, tuned.ret_type, func.attrs)
-    tuned = (
-        with_remark(tuned, "max and min may drop NaN") if drops_nan(tuned) else with_nan_kept(tuned)
-    )
+    if drops_nan(tuned):
+        tuned = with_remark(tuned, "max and min may drop NaN")
+    else:
+        tuned = tvm_ffi.structural_map(with_nan_kept(tuned), (tirx.Let, _inline_if_plain))
     return with_report(tuned, "tuned", "MetaSchedule trace")
 
 
@@ -65,3 +66,12 @@ def drops_nan(func: tirx.PrimFunc) -> bool:
     return any(thread is not None for thread in threads) and not all(
         tvm_ffi.structural_equal(with_nan_kept(body), body) for body in bodies
     )
+
+
+def _inline_if_plain(let: tirx.Let) -> ir.Expr:
+    """TVM may fail to lower an unrolled Let. Inlining nested ones would multiply the code."""
+    selects: list[tirx.Select] = []
+    tvm_ffi.structural_walk(let.value, (tirx.Select, selects.append))
+    if selects:
+        return let
+    return tvm_ffi.structural_map(let.body, (ir.Var, lambda v: let.value if v.same_as(let.var) else v))

@@ -102,7 +102,7 @@ class _Machine:
             core.set_threads(bench.threads)
         if not self._device.exist:
             raise SetupError(f"there is no device {self._device} to measure on. See rpc=")
-        self._arrays = [bench.inputs.array(i) for i in range(len(bench.inputs.specs))]
+        self._arrays = [bench.inputs.array(i) for i in range(len(bench.inputs.params))]
         self._tensors = [tvm.runtime.tensor(array, self._device) for array in self._arrays]
 
     def load(self, artifact: Artifact) -> _Kernel:

@@ -42,6 +42,7 @@ class Tracker:
 
     def session(self, seconds: float) -> rpc.RPCSession:
         """Wait for a free server, which ends the session after `seconds`."""
+        self.count_servers()  # with none, the wait would never end
         return self._connect().request(self.key, session_timeout=math.ceil(seconds))
 
     def _connect(self) -> rpc.TrackerSession:

@@ -122,9 +122,9 @@ def find_tasks(
 
 def constant_bytes(tasks: Sequence[Task]) -> int:
     return sum(
-        task.calls * math.prod(shape) * tvm_ffi.dtype(dtype).itemsize
+        task.calls * math.prod(param.shape) * tvm_ffi.dtype(param.dtype).itemsize
         for task in tasks
-        for shape, dtype in (task.inputs.specs[position] for position in task.workload.constants)
+        for param in (task.inputs.params[position] for position in task.workload.constants)
     )
 
 

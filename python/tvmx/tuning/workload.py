@@ -10,6 +10,7 @@ import tvm_ffi
 from tvm import IRModule, s_tir, tirx
 from tvm.target import Target
 
+from tvmx.kernel.precision import precision_of
 from tvmx.target import describe_cpu, resolve_target
 
 _CONSTANTS = "tvmx.constants"
@@ -55,6 +56,8 @@ class Workload:
             return f"for a thread count of {_cores(target)}, not {_cores(self.target)}"
         if Workload(mod, target).constants != self.constants:
             return "for other constant arguments"
+        if (precision := precision_of(kernel_in(mod))) != precision_of(self.func):
+            return f"for the precision {precision}"
         return None
 
 

@@ -19,7 +19,7 @@ from tvmx.driver import run_phases
 from tvmx.pipeline import phases_before_records
 from tvmx.target import resolve_target
 from tvmx.tuning import load_database
-from tvmx.tuning.candidate import Candidate
+from tvmx.tuning.candidate import Candidate, with_schedule
 from tvmx.tuning.journal import FILE_NAME, Trial, open_journal, read_histories
 from tvmx.tuning.options import OptionSearch
 from tvmx.tuning.task import find_tasks
@@ -63,6 +63,22 @@ def test_a_winner_is_applied_and_keeps_nan(tmp_path, search, detail):
     got = compiled(LAYER, lambda *args: tvmx.build(*args, database=database))(x)
     np.testing.assert_allclose(got, np.maximum(x @ W, 0), atol=1e-4)
     assert report(database) == found
+
+
+def test_an_unrolled_maximum_compiles_and_keeps_nan():
+    x = te.placeholder((4, 16), name="x")
+    func = te.create_prim_func([x, x - topi.max(x, axis=1, keepdims=True)])
+    schedule = s_tir.Schedule(s_tir.renew_defs(func))
+    largest, difference = schedule.get_child_blocks(schedule.get_sblock("root"))
+    rows = schedule.get_loops(difference)[0]
+    schedule.compute_at(largest, rows)
+    schedule.parallel(rows)
+    schedule.annotate(rows, "pragma_auto_unroll_max_step", 512)
+    schedule.annotate(rows, "pragma_unroll_explicit", 1)
+    values, result = floats(4, 16), tvm.runtime.empty([4, 16])
+    values[2, 0] = np.nan
+    tvm.compile(with_schedule(func, schedule), "llvm")(tvm.runtime.tensor(values), result)
+    np.testing.assert_allclose(result.numpy(), values - values.max(1, keepdims=True))
 
 
 def test_each_way_to_name_a_database(tmp_path):

@@ -42,6 +42,13 @@ def trials_in(folder):
     return [t for history in read_histories(folder / FILE_NAME).values() for t in history.trials]
 
 
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def test_a_crash_a_hang_and_ctrl_c_cost_one_trial_each(tmp_path, monkeypatch, capsys):
     mishaps = {
         2: Job(functools.partial(signal.raise_signal, signal.SIGKILL), 60),
@@ -84,11 +91,10 @@ def test_the_command_resumes_after_kill_9(tmp_path, monkeypatch):
             time.sleep(0.1)
         workers = psutil.Process(run.pid).children()
         run.kill()
-    for worker in workers:
-        with pytest.raises(psutil.NoSuchProcess):
-            while worker.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.05)
-            raise psutil.NoSuchProcess(worker.pid)
+    deadline = time.monotonic() + 60
+    while any(map(is_alive, workers)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
     def command(*words):
         return json.loads(CliRunner().invoke(app, [*words, *shared]).stdout)
@@ -129,6 +135,14 @@ def test_a_wrong_candidate_is_refused_and_a_winner_must_win_twice(tmp_path, monk
     assert wins([0.9] * 3, [0.9] * 14 + [5])
     assert not wins([0.5] * 3, [0.99] * 15)
     assert not wins([0.5] * 3, [0.9] * 9 + [1.1] * 6)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "most"),
+    [(["scatter"], 47), (["scatter", "scatter across"], 15), (["row copy"], 1)],
+)
+def test_made_up_indices_span_the_axis_that_they_index(kinds, most):
+    assert most * 0.8 <= Inputs.of(kernel(kinds)).array(1).max() <= most
 
 
 def test_kernels_that_cannot_be_tuned_say_why(tmp_path, capsys):

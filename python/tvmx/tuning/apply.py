@@ -43,9 +43,8 @@ def ApplyRecords(target: Target) -> Pass:
                 for record in index.records_of(func, workload, var.name_hint)
             ]
             if records := [record for record, objection in verdicts if objection is None]:
-                result[var] = with_records(
-                    _with_record(func, min(records, key=_time)), len(records)
-                )
+                tuned = with_schedule(func, _replay(min(records, key=_time)), target)
+                result[var] = with_records(tuned, len(records))
                 applied = True
             elif verdicts:
                 objections.add(objection := f"its tuning records are {verdicts[0][1]}")
@@ -96,8 +95,8 @@ def _time(record: TuningRecord) -> float:
     return statistics.fmean(map(float, record.run_secs)) if record.run_secs else _FAILED / 2
 
 
-def _with_record(func: tirx.PrimFunc, record: TuningRecord) -> tirx.PrimFunc:
+def _replay(record: TuningRecord) -> s_tir.Schedule:
     # The trace goes by the names of blocks, in which equal kernels may differ.
     schedule = s_tir.Schedule(copy_of(record.workload.mod))
     record.trace.apply_to_schedule(schedule, remove_postproc=False)
-    return with_schedule(func, schedule)
+    return schedule

@@ -53,7 +53,8 @@ def build_artifact(
 
 
 def _scheduled(workload: Workload, candidate: Candidate) -> Generated:
-    func, target = with_schedule(workload.func, candidate.schedule(workload.mod)), workload.target
+    target = workload.target
+    func = with_schedule(workload.func, candidate.schedule(workload.mod), target)
     with target:
         if target.kind.name == "llvm":
             return schedule_kernel(func, describe_cpu(target), workload.constants)

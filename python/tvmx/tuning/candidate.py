@@ -7,7 +7,10 @@ from typing import Any
 
 import tvm_ffi
 from tvm import IRModule, ir, s_tir, tirx
+from tvm.target import Target
 
+from tvmx.cuda.arithmetic import with_exact_math, with_printable_arithmetic
+from tvmx.cuda.names import with_plain_names
 from tvmx.kernel.extremes import with_nan_kept
 from tvmx.kernel.report import DECISIONS, with_remark, with_report
 from tvmx.tuning.workload import copy_of, kernel_in
@@ -36,7 +39,7 @@ class Candidate:
         return schedule
 
 
-def with_schedule(func: tirx.PrimFunc, schedule: s_tir.Schedule) -> tirx.PrimFunc:
+def with_schedule(func: tirx.PrimFunc, schedule: s_tir.Schedule, target: Target) -> tirx.PrimFunc:
     """Return `func` as a schedule of the same code has it, ready for the backend's passes."""
     tuned = kernel_in(schedule.mod)
     decisions = tuned.body.block.annotations.get(DECISIONS)
@@ -47,6 +50,9 @@ def with_schedule(func: tirx.PrimFunc, schedule: s_tir.Schedule) -> tirx.PrimFun
         tuned = with_remark(tuned, "max and min may drop NaN")
     else:
         tuned = tvm_ffi.structural_map(with_nan_kept(tuned), (tirx.Let, _inline_if_plain))
+    if "gpu" in target.keys:  # what the backend does to its own kernels, so that they print right
+        tuned = with_printable_arithmetic(tuned)
+        tuned = with_plain_names(with_exact_math(tuned) if target.kind.name == "cuda" else tuned)
     return with_report(tuned, "tuned", "MetaSchedule trace")
 
 
@@ -74,4 +80,6 @@ def _inline_if_plain(let: tirx.Let) -> ir.Expr:
     tvm_ffi.structural_walk(let.value, (tirx.Select, selects.append))
     if selects:
         return let
-    return tvm_ffi.structural_map(let.body, (ir.Var, lambda v: let.value if v.same_as(let.var) else v))
+    return tvm_ffi.structural_map(
+        let.body, (ir.Var, lambda v: let.value if v.same_as(let.var) else v)
+    )

@@ -30,7 +30,9 @@ class Inputs:
         for param in func.params:
             dtype = str(param.ty.dtype)
             usual = _NARROW_LIMIT if dtype.endswith(("int8", "int16")) else _SAFE_LIMIT
-            params.append(Parameter(tuple(map(int, param.ty.shape)), dtype, limits.get(param, usual)))
+            params.append(
+                Parameter(tuple(map(int, param.ty.shape)), dtype, limits.get(param, usual))
+            )
         return cls(tuple(params))
 
     def array(self, position: int) -> np.ndarray:

@@ -64,9 +64,8 @@ def read_histories(file: Path) -> dict[str, History]:
     histories: dict[str, History] = {}
     text = file.read_text("utf-8-sig", errors="replace")
     lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), start=1) if line.strip()]
-    opening = f'{{"{_MARK}"'
-    if not any(_MARK in line or opening.startswith(line) for _, line in lines) and lines:
-        raise ValueError(f"{file} is not a file of tvmx's tuning records, in UTF-8")
+    if lines and not any(_looks_ours(line) for _, line in lines):
+        raise ValueError(f"{file} is not a file of tvmx's tuning records: UTF-8, one to a line")
     skipped = []
     for number, line in lines:
         try:
@@ -88,6 +87,11 @@ def read_histories(file: Path) -> dict[str, History]:
         message = "%s: skipped line %d%s, torn or damaged (%s)"
         _log.warning(message, file, number, others, reason.splitlines()[0])
     return histories
+
+
+def _looks_ours(line: str) -> bool:
+    is_torn_early = len(line) > 1 and f'{{"{_MARK}"'.startswith(line)
+    return is_torn_early or (line.startswith("{") and _MARK in line)
 
 
 def _add(histories: dict[str, History], entry: dict[str, Any]) -> None:

@@ -70,7 +70,9 @@ class OptionSearch:
 
     def _in_effect(self, decisions: Decisions) -> Decisions:
         """One decision can take away the choice or the option that another is about."""
-        return decisions & {(n, labels[0]) for n, labels in self._generate(decisions).choices.items()}
+        return decisions & {
+            (n, labels[0]) for n, labels in self._generate(decisions).choices.items()
+        }
 
     def _generate(self, decisions: Decisions) -> Generated:
         workload = self._workload
@@ -79,7 +81,10 @@ class OptionSearch:
             if workload.target.kind.name == "llvm":
                 with contextlib.suppress(NotStagedError):
                     self._generated[decisions] = generate(
-                        workload.func, describe_cpu(workload.target), workload.constants, dict(decisions)
+                        workload.func,
+                        describe_cpu(workload.target),
+                        workload.constants,
+                        dict(decisions),
                     )
         return self._generated[decisions]
 

@@ -16,6 +16,7 @@ from tvm import s_tir
 from tvm.s_tir import meta_schedule as ms
 from tvm.target import Target
 
+from tvmx.target import describe_gpu
 from tvmx.tuning.candidate import Candidate, drops_nan
 from tvmx.tuning.journal import MALFORMED, Trial
 from tvmx.tuning.postproc import Skips, made_safe
@@ -28,8 +29,6 @@ _ATTEMPTS = 48  # in a row that give nothing new, after which the space counts a
 _MODEL_TRIALS = 48  # before the cost model is asked
 _MODEL_BATCH = 16  # trials between its updates
 _RANKED = 8  # candidates that it sees for each that is measured
-# What MetaSchedule needs to know of a GPU. Every CUDA device allows these.
-_GPU_LIMITS = {"max_threads_per_block": 1024, "max_shared_memory_per_block": 48 << 10}
 
 
 class TraceSearch:
@@ -151,7 +150,12 @@ class TraceSearch:
         space = ms.space_generator.PostOrderApply(None, list(rules), postprocs, self._kind)
         target = self._workload.target
         if self._kind == "cuda":
-            target = Target({**_GPU_LIMITS, **target.export()})
+            gpu = describe_gpu(target)  # MetaSchedule has no defaults for these
+            limits = {
+                "max_threads_per_block": gpu.max_threads,
+                "max_shared_memory_per_block": gpu.shared_bytes,
+            }
+            target = Target({**target.export(), **limits})
         # The class's own constructor imports every tensor intrinsic, which takes 20 s.
         context = ms._ffi_api.TuneContext(
             copy_of(self._workload.mod),

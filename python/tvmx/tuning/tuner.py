@@ -1,6 +1,7 @@
 """`tvmx.tune`"""
 
 import contextlib
+import logging
 import math
 import os
 import shutil
@@ -31,6 +32,8 @@ from tvmx.tuning.remote import Tracker
 from tvmx.tuning.rounds import Rounds
 from tvmx.tuning.summary import KernelSummary, format_table, summarize
 from tvmx.tuning.task import find_tasks
+
+_log = logging.getLogger(__name__)
 
 DEFAULT_TRIALS = 256
 _MOST_BUILDERS = 16
@@ -101,9 +104,11 @@ def search(
         raise ValueError(f"tuning needs an LLVM or GPU target, not {target.kind.name!r}")
     tracker = None if settings.rpc is None else Tracker.parse(settings.rpc)
     machines = tracker.count_servers() if tracker else 1
+    _log.info("importing")
     is_module = isinstance(source, IRModule | tirx.PrimFunc) and not shapes
     mod = as_module(source) if is_module else import_model(source, shapes).mod
 
+    _log.info("tuning")
     folder, width = settings.work_dir.absolute(), min(core.usable_cores(), _MOST_BUILDERS)
     with contextlib.ExitStack() as stack:
         journal = stack.enter_context(open_journal(folder, start + seconds))

@@ -77,7 +77,9 @@ def test_an_unrolled_maximum_compiles_and_keeps_nan():
     schedule.annotate(rows, "pragma_unroll_explicit", 1)
     values, result = floats(4, 16), tvm.runtime.empty([4, 16])
     values[2, 0] = np.nan
-    tvm.compile(with_schedule(func, schedule), "llvm")(tvm.runtime.tensor(values), result)
+    tvm.compile(with_schedule(func, schedule, resolve_target("llvm")), "llvm")(
+        tvm.runtime.tensor(values), result
+    )
     np.testing.assert_allclose(result.numpy(), values - values.max(1, keepdims=True))
 
 
@@ -154,6 +156,15 @@ def test_a_record_of_stock_tuning_matches_despite_its_attributes():
     tuned = tvmx.get_pipeline("llvm", database)(tvm.IRModule({"main": func}))["main"]
     assert loops_of(tuned) == ["vectorized"]
     assert report(database, func).records == 1
+
+
+def test_a_cuda_record_is_applied_and_no_rule_touches_it(tmp_path):
+    mod = module_of(op.matmul, type_of(X), type_of(W))
+    database = load_database(record(tmp_path, "traces", mod, CUDA))
+    found = report(database, mod, CUDA)
+    assert (found.origin, found.detail, found.records) == ("tuned", "MetaSchedule trace", 2)
+    assert report(database, mod, {**CUDA, "arch": "sm_80"}).records == 0
+    assert tvmx.build(mod, CUDA, database=database).mod.imports
 
 
 def test_the_cache_key_covers_the_records(tmp_path, cache_folder):

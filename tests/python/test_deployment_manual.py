@@ -1,4 +1,4 @@
-"""Runs the examples in the pages on the API, the commands, deployment and migrating."""
+"""Runs the examples in the pages on the API, the commands, deployment, migrating and tuning."""
 
 import importlib
 import importlib.util
@@ -39,7 +39,7 @@ def assert_prints_what_it_shows(text, capsys):
     assert capsys.readouterr().out == blocks(text, "text")
 
 
-@pytest.mark.parametrize("page", ["api.md", "deployment.md", "migrating.md"])
+@pytest.mark.parametrize("page", ["api.md", "deployment.md", "migrating.md", "tuning.md"])
 def test_python_examples(page, capsys):
     assert_prints_what_it_shows((DOCS / page).read_text().partition("## PyTorch")[0], capsys)
 

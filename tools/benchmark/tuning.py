@@ -31,7 +31,7 @@ from tvmx.tuning.journal import FILE_NAME
 
 TRIALS = 64
 ROUNDS = 31
-TABLE_ROWS = 4096
+TABLE_ROWS = 4096  # indices wrap, since stock makes up any integer and would crash on it
 
 
 def matmul() -> tirx.PrimFunc:
@@ -50,7 +50,9 @@ def embedding_bag() -> tirx.PrimFunc:
     rows, weights = te.placeholder((512, 24), "int32", "rows"), te.placeholder((512, 24), name="w")
     k = te.reduce_axis((0, 24), "k")
     bags = te.compute(
-        (512, 128), lambda i, j: te.sum(table[rows[i, k], j] * weights[i, k], k), name="bags"
+        (512, 128),
+        lambda i, j: te.sum(table[rows[i, k] % TABLE_ROWS, j] * weights[i, k], k),
+        name="bags",
     )
     return te.create_prim_func([table, rows, weights, bags])
 
@@ -68,7 +70,7 @@ def gather_then_scan() -> tirx.PrimFunc:
         for a, b in T.grid(512, 256):
             with T.sblock("gather"):
                 i, j = T.axis.remap("SS", [a, b])
-                y[i, j] = T.sqrt(T.abs(table[rows[i], j]))
+                y[i, j] = T.sqrt(T.abs(table[rows[i] % TABLE_ROWS, j]))
         for a in range(511):
             with T.sblock("scan"):
                 i = T.axis.opaque(511, a)
@@ -137,7 +139,9 @@ def search(kernel: str, tuner: str, folder: Path) -> str:
     result = json.loads((folder / "result.json").read_text())
     first = "never" if result["first"] is None else f"{result['first']:.1f} s"
     rate = result["trials"] * 60 / result["all"]
-    return f"first trial {first}, {result['trials']} trials in {result['all']:.0f} s, {rate:.0f}/min"
+    return (
+        f"first trial {first}, {result['trials']} trials in {result['all']:.0f} s, {rate:.0f}/min"
+    )
 
 
 def race(func: tirx.PrimFunc, folders: dict[str, Path]) -> dict[str, float]:

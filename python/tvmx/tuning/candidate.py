@@ -13,6 +13,7 @@ from tvmx.cuda.arithmetic import with_exact_math, with_printable_arithmetic
 from tvmx.cuda.names import with_plain_names
 from tvmx.kernel.extremes import with_nan_kept
 from tvmx.kernel.report import DECISIONS, with_remark, with_report
+from tvmx.target import describe_gpu
 from tvmx.tuning.workload import copy_of, kernel_in
 
 
@@ -51,8 +52,9 @@ def with_schedule(func: tirx.PrimFunc, schedule: s_tir.Schedule, target: Target)
     else:
         tuned = tvm_ffi.structural_map(with_nan_kept(tuned), (tirx.Let, _inline_if_plain))
     if "gpu" in target.keys:  # what the backend does to its own kernels, so that they print right
-        tuned = with_printable_arithmetic(tuned)
-        tuned = with_plain_names(with_exact_math(tuned) if target.kind.name == "cuda" else tuned)
+        gpu = describe_gpu(target)
+        tuned = with_printable_arithmetic(tuned, gpu)
+        tuned = with_plain_names(with_exact_math(tuned) if gpu.is_cuda else tuned)
     return with_report(tuned, "tuned", "MetaSchedule trace")
 
 

@@ -40,7 +40,10 @@ class OptionSearch:
         for changed in self._near(min(times, key=times.__getitem__), _effects(times)):
             if changed in known:
                 continue
-            decisions = self._in_effect(changed)
+            try:
+                decisions = self._in_effect(changed)
+            except Exception:  # noqa: BLE001 - a worker meets it again, and records a failed trial
+                decisions = changed
             self._proposed |= {changed, decisions}
             if decisions not in known:
                 return Candidate(dict(sorted(decisions)))

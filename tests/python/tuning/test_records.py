@@ -251,6 +251,13 @@ def test_options_build_on_the_leader_and_never_repeat():
     assert len(added) == len(set(added)), "a change that was slow is not tried again"
 
 
+def test_an_option_that_breaks_the_template_is_left_to_a_worker(monkeypatch):
+    search = OptionSearch(product())
+    assert search.has_template
+    monkeypatch.setattr("tvmx.tuning.options.generate", lambda *_: 1 / 0)
+    assert search.propose([DEFAULT]).decisions
+
+
 def test_the_trace_search_learns():
     def lanes(candidate):
         return candidate.trace[1][1][1][-1]  # the innermost factor of the columns

@@ -84,7 +84,10 @@ def test_the_command_resumes_after_kill_9(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(dense(), "dense.onnx")
     shared, folder = ["dense.onnx", "--shape", "x=40x4", "--json"], tmp_path / "dense.tuning"
-    start = "import sys, tvmx_cli; sys.modules['torch'] = None; tvmx_cli.app()"
+    start = (
+        "import sys; sys.modules['torch'] = None; import tvmx, tvmx_cli;"
+        "tvmx.tuning.tuner._MOST_BUILDERS = 1; tvmx_cli.app()"
+    )
     with subprocess.Popen([sys.executable, "-c", start, "tune", *shared]) as run:
         while not (folder / FILE_NAME).exists() or len(trials_in(folder)) < 2:
             assert run.poll() is None

@@ -25,7 +25,6 @@ DOCS = Path(__file__).parents[2] / "docs"
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tvmx.tuning.tuner._MOST_BUILDERS", 1)
     onnx.save(dense(), "model.onnx")
     return tmp_path
 

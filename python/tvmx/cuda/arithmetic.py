@@ -8,7 +8,9 @@ import tvm_ffi
 from tvm import DataType, ir, tirx
 from tvm.backend.cuda.op import cuda_func_call
 
+from tvmx.kernel.index import variables
 from tvmx.kernel.stages import dtype_of, is_call, operands, with_operands
+from tvmx.kernel.walk import nodes
 from tvmx.legalize.scalars import HALF_DTYPES
 from tvmx.target import Gpu
 
@@ -26,6 +28,22 @@ def with_printable_arithmetic(func: tirx.PrimFunc, gpu: Gpu) -> tirx.PrimFunc:
     body = tvm_ffi.structural_map(func.body, callbacks)
     constants = ((tirx.FloatImm, tirx.Cast), lambda node: _as_bits(node, misprinted))
     return func.with_body(tvm_ffi.structural_map(body, constants))
+
+
+def with_branchless_extents(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """A broadcast at run time has `Select` for an extent, and TVM cannot allocate that much."""
+    types = [param.ty for param in func.params]
+    symbols = set(nodes(types, ir.Var))
+
+    def branchless(select: tirx.Select) -> ir.Expr:
+        is_extent = dtype_of(select) == "int64" and not nodes(select, ir.TensorLoad)
+        if not is_extent or not symbols.issuperset(variables(select)):
+            return select
+        gap = select.true_value - select.false_value
+        return select.false_value + gap * tirx.Cast("int64", select.condition)
+
+    has_any = nodes(types, tirx.Select)
+    return tvm_ffi.structural_map(func, (tirx.Select, branchless)) if has_any else func
 
 
 def with_exact_math(func: tirx.PrimFunc) -> tirx.PrimFunc:

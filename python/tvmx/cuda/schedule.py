@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from tvm import IRModule, tirx
 from tvm.ir.transform import Pass, PassContext
 
-from tvmx.cuda.arithmetic import with_exact_math, with_printable_arithmetic
+from tvmx.cuda.arithmetic import with_branchless_extents, with_exact_math, with_printable_arithmetic
 from tvmx.cuda.fallback import loop_by_loop
 from tvmx.cuda.generate import by_templates, nest_by_nest
 from tvmx.cuda.names import with_plain_names
@@ -39,7 +39,7 @@ def ScheduleKernels(gpu: Gpu) -> Pass:
 def schedule_kernel(func: tirx.PrimFunc, gpu: Gpu, rules: Sequence[Rule] = RULES) -> tirx.PrimFunc:
     if func.attrs.get(SCHEDULED):
         return func if has_report(func) else with_report(func, "user", "already scheduled")
-    reasons = []
+    func, reasons = with_branchless_extents(func), []
     for rule in rules:
         try:
             result = with_printable_arithmetic(rule(func, gpu), gpu)

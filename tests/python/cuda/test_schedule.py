@@ -15,7 +15,7 @@ from tvm.script import tirx as T
 
 import tvmx
 from executing import floats, module_of, symbolic, type_of
-from gpu_cases import CASES
+from gpu_cases import CASES, softmax
 from tvmx.cuda import schedule
 from tvmx.cuda.fallback import without_blocks
 from tvmx.cuda.generate import by_templates, nest_by_nest
@@ -128,6 +128,17 @@ def test_indices_are_as_wide_as_the_tensor_needs():
     assert "int64_t" not in source(2**30)
     assert "int64_t" in source(2**32)
     assert "turn" in source(2**42)
+
+
+def test_workspaces_follow_a_broadcast_at_run_time():
+    def body(x, y):
+        both = op.add(x, y)
+        return relax.Tuple([op.sort(both), op.nn.softmax(both)])
+
+    x, y, unknown = floats(3, 1), floats(1, 5), relax.TensorType(dtype="float32", ndim=2)
+    ordered, weights = emulator.compiled(module_of(body, unknown, unknown))(x, y)
+    np.testing.assert_array_equal(ordered, np.sort(x + y))
+    np.testing.assert_allclose(weights, softmax(x + y), rtol=1e-5)
 
 
 @pytest.mark.parametrize("bad", [5, -6])

@@ -51,7 +51,12 @@ class Value:
 
     @property
     def has_shape(self):
-        return isinstance(self.expr.ty.shape, relax.ShapeExpr)
+        """Whether its type spells its shape, and rightly: TVM mistypes some ranges."""
+        spelled = self.expr.ty.shape
+        return isinstance(spelled, relax.ShapeExpr) and all(
+            not isinstance(extent, tirx.IntImm) or extent.value == n
+            for extent, n in zip(spelled.values, self.shape, strict=True)
+        )
 
 
 class Program:

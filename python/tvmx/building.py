@@ -10,9 +10,10 @@ from tvm.runtime import Executable
 from tvm.target import Target
 
 from tvmx.driver import run_phases, run_step
+from tvmx.kernel.precision import Precision
 from tvmx.pipeline import phases
 from tvmx.target import TargetLike, is_bare, resolve_target
-from tvmx.transform import CheckCpu
+from tvmx.transform import CheckCpu, CompileKernels
 from tvmx.tuning.database import DatabaseLike, as_database, using
 
 
@@ -26,16 +27,18 @@ def build(
     *,
     system_lib: bool | None = None,
     database: DatabaseLike = None,
+    precision: Precision = "float32",
 ) -> Executable:
     """Compile a module as `relax.build` does, with tvmx's pipeline as the default one.
 
     A PrimFunc or a module of PrimFuncs gives what `tvm.compile` gives. `database` is a
     MetaSchedule database or a folder of `tune`; the default is an enclosing `with database:`.
+    `precision="bfloat16"` lets matrix products round their operands, where that is faster.
     """
     mod = as_module(mod)
     target = resolve_target(target)
     if not any(isinstance(func, relax.Function) for func in mod.functions.values()):
-        scheduled = pipeline_pass(target, database=database)(mod)
+        scheduled = pipeline_pass(target, "lower", database, precision)(mod)
         return run_step(
             "codegen", lambda m: tvm.compile(m, target, tir_pipeline=tir_pipeline), scheduled
         )
@@ -47,29 +50,37 @@ def build(
             mod, target, copy, pipeline, tir_pipeline, exec_mode, system_lib=system_lib
         )
 
-    if not isinstance(relax_pipeline, str) or relax_pipeline != "default":
-        if database is not None and relax_pipeline != "tvmx":
+    if not isinstance(relax_pipeline, str) or relax_pipeline not in ("default", "tvmx"):
+        if database is not None or precision != "float32":
             raise ValueError(
-                "database= needs tvmx's own relax_pipeline. In another, put "
-                "tvmx.get_pipeline(target, database)"
+                "database= and precision= need tvmx's own relax_pipeline. In another, put "
+                "tvmx.get_pipeline(target, database, precision)"
             )
-        with using(database):
-            return link(mod, relax_pipeline)
+        return link(mod, relax_pipeline)
     if exec_mode not in ("bytecode", "compiled"):
         raise ValueError(f"exec_mode must be 'bytecode' or 'compiled', not {exec_mode!r}")
-    lowered = pipeline_pass(target, database=database)(mod)
-    # The check is a module apart, which neither a system library nor compiled VM code can find.
+    lowered = pipeline_pass(target, "lower", database, precision)(mod)
+    # These make modules apart, which neither a system library nor compiled VM code can find.
     if not system_lib and exec_mode == "bytecode":
-        lowered = CheckCpu(target)(lowered)
+        lowered = with_machine_code(lowered, target, tir_pipeline)
     return run_step("codegen", link, lowered)
 
 
-def get_pipeline(target: TargetLike = None, database: DatabaseLike = None) -> Pass:
+def with_machine_code(
+    lowered: IRModule, target: Target, tir_pipeline: str | Pass | None = "default"
+) -> IRModule:
+    """Add the check of the CPU to a lowered module, and compile its kernels on every core."""
+    return run_step("codegen", CompileKernels(target, tir_pipeline), CheckCpu(target)(lowered))
+
+
+def get_pipeline(
+    target: TargetLike = None, database: DatabaseLike = None, precision: Precision = "float32"
+) -> Pass:
     """Return the passes of `build` as one Pass.
 
     With no target, or one that names no CPU, it obeys the target that `relax.build` puts in scope.
     """
-    return _scoped_pipeline(target, "lower", as_database(database))
+    return _scoped_pipeline(target, "lower", as_database(database), precision)
 
 
 def get_zero_pipeline(target: TargetLike = None) -> Pass:
@@ -77,22 +88,29 @@ def get_zero_pipeline(target: TargetLike = None) -> Pass:
     return _scoped_pipeline(target, "fuse")
 
 
-def _scoped_pipeline(target: TargetLike, last: str, database: DatabaseLike = None) -> Pass:
+def _scoped_pipeline(
+    target: TargetLike, last: str, database: DatabaseLike = None, precision: Precision = "float32"
+) -> Pass:
     def run(mod: IRModule, _: PassContext) -> IRModule:
         chosen = Target.current(allow_none=True)
         if target is not None and not (chosen and is_bare(target) and chosen.kind.name == "llvm"):
             chosen = resolve_target(target)
-        return pipeline_pass(chosen or Target("llvm"), last, database)(mod)
+        return pipeline_pass(chosen or Target("llvm"), last, database, precision)(mod)
 
     return module_pass(run, opt_level=0, name="tvmx")
 
 
-def pipeline_pass(target: Target, last: str = "lower", database: DatabaseLike = None) -> Pass:
+def pipeline_pass(
+    target: Target,
+    last: str = "lower",
+    database: DatabaseLike = None,
+    precision: Precision = "float32",
+) -> Pass:
     """Return the phases up to `last` for exactly this target."""
 
     def run(mod: IRModule, _: PassContext) -> IRModule:
         with using(database):
-            return run_phases(mod, target, phases(target), last)
+            return run_phases(mod, target, phases(target, precision), last)
 
     return module_pass(run, opt_level=0, name="tvmx")
 

@@ -33,13 +33,14 @@ _SUFFIX = ".tvmx-entry"
 _ABANDONED_SECONDS = 3600  # a partial entry this old was left by a process that was killed
 
 
-def cache_key(model: bytes, records: bytes, target: Target, shapes: Shapes) -> str:
+def cache_key(model: bytes, records: bytes, target: Target, shapes: Shapes, precision: str) -> str:
     """`model` and `records` are the fingerprints of the model and of the tuning records."""
     context = PassContext.current()
     facts = {
         "model": model.hex(),
         "records": records.hex(),
         "shapes": {name: [str(size) for size in shape] for name, shape in shapes.items()},
+        "precision": precision,
         "target": str(target),
         "cpu": dataclasses.asdict(describe_cpu(target)) if target.kind.name == "llvm" else None,
         "passes": [context.opt_level, str(context.required_pass), str(context.disabled_pass)],

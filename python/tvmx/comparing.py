@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Difference:
 def difference(result: np.ndarray, reference: np.ndarray, tolerance: float | None) -> Difference:
     """Another shape, or an infinity or NaN that only one side has, is an infinite error."""
     if tolerance is None:
-        tolerance = _TOLERANCES.get(result.dtype.name, 0.0)
+        tolerance = TOLERANCES.get(result.dtype.name, 0.0)
     if result.shape != reference.shape:
         return Difference(np.inf, tolerance)
     got, want = result.astype(np.longdouble), reference.astype(np.longdouble)  # holds any int64

@@ -8,17 +8,17 @@ from tvm.ir.transform import Pass, PassContext, module_pass
 from tvm.runtime import Module
 from tvm.target import Target
 
-from tvmx.building import build
+from tvmx.building import build, with_machine_code
 from tvmx.cache import Cache, cache_key
 from tvmx.driver import Phase, run_phases, run_step
 from tvmx.frontend.imported import Imported, Shapes
 from tvmx.frontend.sources import importer_for
+from tvmx.kernel.precision import Precision
 from tvmx.manifests import ManifestMaker
 from tvmx.pipeline import phases
 from tvmx.runtime.manifest import Manifest
 from tvmx.runtime.model import Model, checked_threads
 from tvmx.target import TargetLike, resolve_target
-from tvmx.transform import CheckCpu
 from tvmx.tuning.database import DatabaseLike, records_fingerprint, using
 
 _log = logging.getLogger(__name__)  # at level INFO, it says each step as it starts
@@ -29,15 +29,15 @@ def compile(
     target: TargetLike = "llvm",
     shapes: Shapes | None = None,
     threads: int | None = None,
-    *,
+    precision: Precision = "float32",
     database: DatabaseLike = None,
     cache: bool = True,
 ) -> Model:
     """Compile an ONNX or `.pt2` file, an `onnx.ModelProto`, an ExportedProgram or an IRModule.
 
     `shapes` fixes the shapes of inputs, by name. `threads` is how many threads a call uses; the
-    default is TVM_NUM_THREADS, or else every core that the process may use. `database` is as for
-    `build`.
+    default is TVM_NUM_THREADS, or else every core that the process may use. `precision` and
+    `database` are as for `build`.
     """
     importer, shapes, target = importer_for(model), shapes or {}, target_for(target, threads)
     # Instruments are there to see the passes run.
@@ -45,7 +45,9 @@ def compile(
 
     def current_key() -> str | None:
         content, records = importer.fingerprint(model), records_fingerprint(database)
-        return cache_key(content, records, target, shapes) if content and records else None
+        return (
+            cache_key(content, records, target, shapes, precision) if content and records else None
+        )
 
     key = current_key() if use_cache else None
     if key and (saved := Cache().get(key)):
@@ -54,7 +56,7 @@ def compile(
 
     _log.info("importing")
     with using(database):
-        module, manifest = _build(importer.import_model(model, shapes), target)
+        module, manifest = _build(importer.import_model(model, shapes), target, precision)
     _log.info("generating machine code")
     # A file that was rewritten meanwhile may not be what the key describes.
     if key and current_key() == key:
@@ -75,7 +77,9 @@ def target_for(target: TargetLike, threads: int | None) -> Target:
     return Target({**resolved.export(), "num-cores": threads})
 
 
-def _build(imported: Imported, target: Target) -> tuple[Module, Manifest]:
+def _build(
+    imported: Imported, target: Target, precision: Precision = "float32"
+) -> tuple[Module, Manifest]:
     maker = ManifestMaker()
 
     def observer(phase: str) -> Pass:
@@ -86,7 +90,7 @@ def _build(imported: Imported, target: Target) -> tuple[Module, Manifest]:
 
         return module_pass(run, opt_level=0, name="tvmx.Observe")
 
-    observed = [Phase(p.name, *p.passes, observer(p.name)) for p in phases(target)]
-    lowered = CheckCpu(target)(run_phases(imported.mod, target, observed))
+    observed = [Phase(p.name, *p.passes, observer(p.name)) for p in phases(target, precision)]
+    lowered = with_machine_code(run_phases(imported.mod, target, observed), target)
     executable = run_step("codegen", lambda mod: build(mod, target, relax_pipeline=None), lowered)
     return executable.mod, maker.manifest(imported, target)

@@ -9,11 +9,12 @@ from tvm.target import Target
 from tvmx import cpu, cuda, transform
 from tvmx.backend import Backend
 from tvmx.driver import Phase
+from tvmx.kernel.precision import AllowPrecision, Precision
 from tvmx.partition import Partition, RunBackends
 from tvmx.tuning.apply import ApplyRecords
 
 
-def phases(target: Target) -> list[Phase]:
+def phases(target: Target, precision: Precision = "float32") -> list[Phase]:
     backend = backend_for(target)
     return [
         Phase(
@@ -58,6 +59,7 @@ def phases(target: Target) -> list[Phase]:
             transform.FuseTIR(),
             # Joins the regions again.
             transform.FormDataflow(),
+            AllowPrecision(precision),
         ),
         Phase(
             "schedule",
@@ -86,9 +88,9 @@ def phases(target: Target) -> list[Phase]:
     ]
 
 
-def phases_before_records(target: Target) -> list[Phase]:
+def phases_before_records(target: Target, precision: Precision = "float32") -> list[Phase]:
     """Return what a build runs before it looks up tuning records. Tuning takes its kernels here."""
-    earlier = itertools.takewhile(lambda phase: phase.name != "schedule", phases(target))
+    earlier = itertools.takewhile(lambda phase: phase.name != "schedule", phases(target, precision))
     return [*earlier, Phase("schedule", *_drop_needless_kernels())]
 
 

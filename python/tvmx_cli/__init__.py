@@ -7,7 +7,7 @@ once. Each command's work is the `main` of the module with its name in `tvmx.cli
 import importlib
 import os
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, Literal, NoReturn
 
 import typer
 
@@ -52,6 +52,9 @@ Threads = Annotated[int | None, typer.Option(min=1, help="The default is one for
 Target = Annotated[
     str, typer.Option(help="A CPU's name, such as x86-64-v3, or a TVM target's name or JSON.")
 ]
+Precision = Annotated[
+    Literal["float32", "bfloat16"], typer.Option(help="What matrix products may round operands to.")
+]
 Database = Annotated[
     Path | None,
     typer.Option(exists=True, metavar="FOLDER", help="Apply the records of `tvmx tune`."),
@@ -67,7 +70,7 @@ DYNAMIC = 64
 
 
 def _run(command: str, options: dict[str, Any]) -> NoReturn:
-    # Otherwise importing TVM imports torch, if it is installed, which takes seconds.
+    # Otherwise importing TVM may compile an extension for torch, which the commands do not need.
     os.environ.setdefault("TVM_FFI_DISABLE_TORCH_C_DLPACK", "1")
     raise typer.Exit(importlib.import_module("tvmx.cli.execute").execute(command, options))
 
@@ -80,6 +83,7 @@ def compile_(
     compiler: Annotated[str | None, typer.Option(help="The C compiler that links it.")] = None,
     shape: Shape = None,
     threads: Threads = None,
+    precision: Precision = "float32",
     database: Database = None,
     cache: Cache = True,
     json: Json = False,
@@ -112,6 +116,7 @@ def tune(
     target: Target = "llvm",
     shape: Shape = None,
     threads: Threads = None,
+    precision: Precision = "float32",
     json: Json = False,
 ) -> None:
     """Search for faster kernels, to use with --database."""
@@ -126,6 +131,7 @@ def run(
     shape: Shape = None,
     dynamic: Dynamic = DYNAMIC,
     threads: Threads = None,
+    precision: Precision = "float32",
     database: Database = None,
     cache: Cache = True,
     json: Json = False,
@@ -147,6 +153,7 @@ def bench(
     dynamic: Dynamic = DYNAMIC,
     threads: Threads = None,
     tolerance: Tolerance = None,
+    precision: Precision = "float32",
     database: Database = None,
     cache: Cache = True,
     json: Json = False,
@@ -164,6 +171,7 @@ def profile(
     shape: Shape = None,
     dynamic: Dynamic = DYNAMIC,
     threads: Threads = None,
+    precision: Precision = "float32",
     database: Database = None,
     cache: Cache = True,
     json: Json = False,
@@ -178,6 +186,7 @@ def explain(
     target: Target = "llvm",
     shape: Shape = None,
     threads: Threads = None,
+    precision: Precision = "float32",
     database: Database = None,
     cache: Cache = True,
     json: Json = False,
@@ -194,6 +203,7 @@ def check(
     shape: Shape = None,
     dynamic: Dynamic = DYNAMIC,
     threads: Threads = None,
+    precision: Precision = "float32",
     database: Database = None,
     cache: Cache = True,
     json: Json = False,

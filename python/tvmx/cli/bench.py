@@ -44,7 +44,7 @@ def main(job: Job, against: str | None, seconds: float, tolerance: float | None)
         _log.info("timing %s", _TITLES[name])
         # Engines that shared a process would take cores from each other, as idle threads spin.
         theirs = isolated(_measure_engine, name, job, inputs, seconds)
-        found = differences(ours.outputs, theirs.outputs, tolerance)
+        found = differences(ours.outputs, theirs.outputs, job.tolerance(tolerance))
         error, agree = max(d.error for d in found), all(d.is_within for d in found)
         all_agree &= agree
         lines.append(_line(_TITLES[name], theirs))

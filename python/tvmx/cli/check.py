@@ -31,7 +31,7 @@ class Graph(Protocol):
 def main(job: Job, tolerance: float | None) -> Result:
     if job.format not in _GRAPHS:
         raise ValueError(f"{job.model} holds nothing to compare with: give its ONNX or .pt2 file")
-    model = job.compiled()
+    model, tolerance = job.compiled(), job.tolerance(tolerance)
     inputs = job.arrays(model.inputs)
     module, name = _GRAPHS[job.format]
     graph = cast(Graph, getattr(importlib.import_module(f"tvmx.cli.{module}"), name)(job, inputs))
@@ -48,6 +48,9 @@ def main(job: Job, tolerance: float | None) -> Result:
     data = {"reference": graph.reference, "agrees": agrees, "outputs": rows}
     if agrees:
         return Result("\n".join([*lines, f"tvmx agrees with {graph.reference}."]), data)
+    if job.is_rounded:
+        lines.append(f"tvmx in {job.precision} DIFFERS from {graph.reference} in float32.")
+        return Result("\n".join(lines), data, DIFFERS)
     culprit = first_difference(graph, tolerance)
     where = f"first at {culprit}" if culprit else "only when the whole model is compiled"
     lines.append(f"tvmx DIFFERS from {graph.reference}, {where}.")

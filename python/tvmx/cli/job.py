@@ -12,9 +12,11 @@ import numpy as np
 from tvm.target import Target, codegen
 
 from tvmx.cli.example import example_network
+from tvmx.comparing import TOLERANCES
 from tvmx.compiling import compile
 from tvmx.errors import describe_error
 from tvmx.frontend.sources import Format, format_of
+from tvmx.kernel.precision import Precision
 from tvmx.runtime.model import Model, load
 from tvmx.runtime.signature import TensorSpec, check_inputs, in_order
 
@@ -29,12 +31,22 @@ class Job:
     inputs: Path | None = None
     dynamic: int = 1
     threads: int | None = None
+    precision: Precision = "float32"
     database: Path | None = None
     cache: bool = False
 
     def __post_init__(self) -> None:
-        if self.database and self.format == "saved":
-            raise ValueError(f"{self.model} is compiled already, so --database cannot apply to it")
+        option = "database" if self.database else "precision" if self.is_rounded else None
+        if option and self.format == "saved":
+            raise ValueError(f"{self.model} is compiled already, so --{option} cannot apply to it")
+
+    @property
+    def is_rounded(self) -> bool:
+        return self.precision != "float32"
+
+    def tolerance(self, given: float | None) -> float | None:
+        """None leaves it to each output's dtype."""
+        return TOLERANCES[self.precision] if given is None and self.is_rounded else given
 
     @property
     def source(self) -> Any:
@@ -61,7 +73,7 @@ class Job:
         if self.model and self.format == "saved":
             return load(self.model, self.threads)
         return compile(
-            *(self.source, self.tvm_target, self.shapes, self.threads),
+            *(self.source, self.tvm_target, self.shapes, self.threads, self.precision),
             database=self.database,
             cache=self.cache,
         )

@@ -16,7 +16,9 @@ def main(
 ) -> Result:
     output = output or Path(job.source.with_suffix(".tuning").name)
     target = target_for(job.tvm_target, job.threads)
-    kernels = search(job.source, target, job.shapes, Settings(output, trials, seconds, rpc))
+    kernels = search(
+        job.source, target, job.shapes, job.precision, Settings(output, trials, seconds, rpc)
+    )
     lines = [format_table(kernels), f"use with --database {shlex.quote(str(output))}"]
     if any("symbolic" in kernel.outcome for kernel in kernels):
         lines.append(

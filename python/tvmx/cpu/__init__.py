@@ -1,5 +1,7 @@
 """The CPU backend: kernel templates, generic rules, and the passes that apply them."""
 
+import functools
+
 from tvm.target import Target
 
 from tvmx.backend import Backend
@@ -11,11 +13,13 @@ from tvmx.transform.convolution_layouts import channels_last, split_transposed_c
 from tvmx.transform.fusion_patterns import fusion_patterns
 from tvmx.transform.widen_fusion import WidenFusion
 
+_FLOATS = ("bfloat16", "float16", "float32", "float64")
+
 
 def backend(target: Target) -> Backend:
     return Backend(
-        rewrites=[split_transposed_convolution, channels_last],
-        patterns=fusion_patterns(),
+        rewrites=[split_transposed_convolution, functools.partial(channels_last, dtypes=_FLOATS)],
+        patterns=fusion_patterns(_FLOATS),
         before_fusion=[FoldKernels(), WidenFusion(MIN_PARALLEL_WORK)],
         schedule=[ScheduleKernels(describe_cpu(target))],
     )

@@ -130,7 +130,7 @@ class Point:
             position = as_expr(Point(self.b, self.nest, self.env).position(access))
         if position.ty.dtype.lanes == 1:
             if is_static(stride, 1):
-                return vectors.load(buffer, position, lanes)
+                return vectors.load_wide(self.b, buffer, position, lanes)
             if lanes.count == 1 or (is_static(stride, 0) and not self.under_guard):
                 return tirx.BufferLoad(buffer, [position])
             if isinstance(stride, int) and lanes.can_shuffle(stride):

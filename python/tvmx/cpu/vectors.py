@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tvm import ir, tirx
+from tvm import DataType, ir, tirx
 
 from tvmx.cpu.bfloat16 import BFLOAT16, stored_as, widen
 from tvmx.cpu.builder import Builder
@@ -65,6 +65,18 @@ def load(buffer: ir.Var, offset: Index, lanes: Lanes) -> ir.Expr:
     return tirx.op.masked_load(dtype, buffer, lanes.ramp(offset), lanes.mask)
 
 
+def load_wide(b: Builder, buffer: ir.Var, offset: Index, lanes: Lanes) -> ir.Expr:
+    """Like `load`, for what may not fit a register. LLVM gets a split mask wrong."""
+    fit = b.cpu.lanes(DataType(element_type(buffer)).itemsize)
+    if lanes.mask is None or lanes.count <= fit:
+        return load(buffer, offset, lanes)
+    parts = []
+    for start in range(0, lanes.count, fit):
+        mask = tirx.Shuffle([lanes.mask], list(range(start, start + fit)))
+        parts.append(b.let(load(buffer, offset + start, Lanes(fit, mask))))
+    return tirx.Shuffle(parts, list(range(lanes.count)))
+
+
 def load_strided(b: Builder, buffer: ir.Var, offset: Index, stride: int, lanes: Lanes) -> ir.Expr:
     """Read every `stride`th element by whole vectors and a shuffle. None lies past the last."""
     count, size = lanes.count, abs(stride)
@@ -81,7 +93,7 @@ def load_strided(b: Builder, buffer: ir.Var, offset: Index, stride: int, lanes: 
             ]
             never = lanes.spread(tirx.const(False, "bool"))
             used = Lanes(count, tirx.Shuffle([lanes.mask, never], owners))
-        parts.append(b.let(load(buffer, lowest + start, used)))
+        parts.append(b.let(load_wide(b, buffer, lowest + start, used)))
     return tirx.Shuffle(parts, [p // count * count + p - starts[p // count] for p in places])
 
 

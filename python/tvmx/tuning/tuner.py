@@ -22,6 +22,7 @@ from tvmx.compiling import target_for
 from tvmx.driver import run_phases
 from tvmx.frontend.imported import Shapes
 from tvmx.frontend.sources import import_model
+from tvmx.kernel.precision import Precision
 from tvmx.pipeline import phases_before_records
 from tvmx.target import TargetLike
 from tvmx.terminal import showing_status
@@ -49,6 +50,7 @@ def tune(
     rpc: str | RPCConfig | None = None,
     shapes: Shapes | None = None,
     threads: int | None = None,
+    precision: Precision = "float32",
     timeout: float = 60,
     seed: int = 0,
     verbose: bool = True,
@@ -64,7 +66,7 @@ def tune(
     a terminal, and a table at the end.
     """
     settings = Settings(Path(work_dir), max_trials, seconds, rpc, timeout, seed, verbose)
-    kernels = search(mod, target_for(target, threads), shapes, settings)
+    kernels = search(mod, target_for(target, threads), shapes, precision, settings)
     if verbose:
         print(format_table(kernels))
     return load_database(work_dir)
@@ -97,7 +99,7 @@ class Settings:
 
 
 def search(
-    source: Any, target: Target, shapes: Shapes | None, settings: Settings
+    source: Any, target: Target, shapes: Shapes | None, precision: Precision, settings: Settings
 ) -> list[KernelSummary]:
     start, limit, seconds = time.monotonic(), settings.trial_limit, settings.seconds or math.inf
     if target.kind.name != "llvm" and "gpu" not in target.keys:
@@ -120,7 +122,7 @@ def search(
         builders, runners = (
             stack.enter_context(Pool(folder / "workers.log", start + seconds)) for _ in range(2)
         )
-        mod = run_phases(mod, target, phases_before_records(target))
+        mod = run_phases(mod, target, phases_before_records(target, precision))
         tasks, left = find_tasks(mod, target, journal, settings.seed)
 
         def on_step(description: str) -> None:

@@ -171,3 +171,14 @@ def test_a_pool_that_is_padded_along_its_lanes(stride, target):
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
     expected = windows[:, :, ::stride, ::stride].max((4, 5))
     check(lambda x: op.nn.max_pool2d(x, 3, stride, 1), [x], expected, target, tolerance=0)
+
+
+@on_every_isa
+def test_masked_loads_that_are_wider_than_a_register(target):
+    x, y = (floats(3, 5, 16) * 9).astype("int64"), (floats(6, 10, 23) * 9).astype("int64")
+    expected = np.pad(x, [(2, 1), (0, 5), (5, 2)], constant_values=1) * y + y
+
+    def body(x, y):
+        return op.astype(op.nn.pad(x, [2, 1, 0, 5, 5, 2], pad_value=1.0) * y + y, "float32")
+
+    check(body, [x, y], expected, target, tolerance=0)

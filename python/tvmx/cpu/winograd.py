@@ -53,7 +53,9 @@ from tvmx.target import Cpu
 
 # With fewer channels, the transforms cost more than the products save.
 MIN_CHANNELS = 32
-MIN_BLOCK, MAX_BLOCK = 16, 42  # patches
+# In patches. Below the first, transforming the filters again costs more than leaving the cache.
+GOOD_BLOCK, MAX_BLOCK = 25, 42
+MIN_THREAD_BLOCK = 16
 FLOAT = 4  # bytes
 MIN_CHUNK = 16  # channels
 
@@ -109,9 +111,9 @@ def choose_plan(
     if choices.pick("algorithm", ("winograd", "direct")[:: 1 if pays else -1]) == "direct":
         return None
     patch_bytes = POINTS**2 * (inputs + 2 * cpu.lanes()) * FLOAT  # its inputs and its sums
-    most = min(max(cpu.l2_bytes * 2 // 3 // patch_bytes, MIN_BLOCK), MAX_BLOCK)
+    most = min(max(cpu.l2_bytes * 2 // 3 // patch_bytes, GOOD_BLOCK), MAX_BLOCK)
     blocks = -(-patches // most)
-    if patches >= MIN_BLOCK * cpu.cores:
+    if patches >= MIN_THREAD_BLOCK * cpu.cores:
         blocks = -(-blocks // cpu.cores) * cpu.cores
     block = choices.pick_count("patches to a block", -(-patches // blocks), min(patches, 128))
     # A chunk of plain filters and one row of transformed ones must stay in the first-level cache.

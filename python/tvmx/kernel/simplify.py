@@ -1,11 +1,13 @@
 """Simplifies index expressions with TVM, and checks its answer, which is at times wrong."""
 
+import contextlib
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from tvm import ir, sym, tirx
+from tvm.error import InternalError
 
 from tvmx.kernel.index import Index, as_expr, as_index, variables
 from tvmx.kernel.stages import operands, subexpressions
@@ -34,9 +36,11 @@ def simplify_index(index: Index, extents: Mapping[ir.Var, Index]) -> Index:
     plain = analyzer.simplify(index)
     if not any(isinstance(node, _DIVISIONS) for node in subexpressions(index)):
         return as_index(plain)
-    # Only this one puts a reshape's quotients and remainders back together.
-    (regrouped,) = sym.iter_map_simplify([plain], ranges, analyzer=analyzer)
-    for candidate in (regrouped, plain):
+    candidates = [plain]
+    # Only this one puts a reshape's quotients and remainders back together. It may divide by zero.
+    with contextlib.suppress(InternalError):
+        candidates[:0] = sym.iter_map_simplify([plain], ranges, analyzer=analyzer)
+    for candidate in candidates:
         if _agree(index, candidate, extents):
             return as_index(candidate)
     return as_index(index)

@@ -17,3 +17,9 @@ def test_keeps_a_remainder_that_tvm_drops(shift):
     simple = as_expr(simplify_index((i // 2 + (i % 2 + shift)) % 8, {i: 16}))
     values = [int(sym.Analyzer().simplify(substitute(simple, {i: k}))) for k in range(16)]
     assert values == [(k // 2 + k % 2 + shift) % 8 for k in range(16)]
+
+
+def test_an_index_on_which_tvm_divides_by_zero():
+    index = (i * 4 + j // 2) * n * 5 - i * n * 20
+    simple = as_expr(simplify_index(index, {i: tirx.truncdiv(n * 2 + 6, 8), j: 8}))
+    assert int(sym.Analyzer().simplify(substitute(simple, {i: 1, j: 5, n: 9}))) == 90

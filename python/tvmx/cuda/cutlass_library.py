@@ -89,7 +89,7 @@ def compile_library(gemms: Sequence[Gemm], arch: str) -> tvm.runtime.Module:
     if (compiler := find_nvcc()) is None:
         raise FileNotFoundError("CUTLASS needs nvcc, on PATH or in /usr/local/cuda/bin")
     headers = [Path(tvm.__file__).parent / "3rdparty/cutlass/include", *libinfo.include_paths()]
-    options = ["-std=c++17", "-O3", f"-arch={arch}", "--expt-relaxed-constexpr", "-Xcompiler=-fPIC"]
+    options = ["-std=c++17", f"-arch={arch}", "--expt-relaxed-constexpr", "-Xcompiler=-fPIC"]
     nvcc = [compiler, *options, *(f"-I{path}" for path in headers)]
     with tempfile.TemporaryDirectory() as folder:
         source, part, whole = (Path(folder, name) for name in ("gemms.cu", "part.o", "gemms.o"))

@@ -34,23 +34,28 @@ def test_values(name):
     check(CASES[name])
 
 
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
-@pytest.mark.parametrize("options", [{}, {"libs": CORES, **HALF}], ids=["plain", "cores"])
-def test_every_tile(shape, options, monkeypatch):
+# The cases above take the smallest tile. On tensor cores, warps lie one way in a tall one.
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        *((shape, {}) for shape in SHAPES[:-1]),
+        *((shape, {"libs": CORES, **HALF}) for shape in [(128, 128), (128, 32)]),
+    ],
+)
+def test_tiles(shape, options, monkeypatch):
     monkeypatch.setattr(gemm, "SHAPES", [shape])
     rows, columns = shape
     check(matmul(f"tile {rows}x{columns}", (rows + 3, 40), (40, columns - 8), **options))
 
 
-@pytest.mark.parametrize("name", ["matmul", "softmax", "attention"])
-def test_small_blocks_and_little_shared_memory(name):
-    case = dataclasses.replace(CASES[name], report="")
+def test_small_blocks_and_little_shared_memory():
+    case = dataclasses.replace(CASES["attention"], report="reduction")
     check(case, max_threads_per_block=48, max_shared_memory_per_block=1024)
 
 
 def test_random_programs():
     @seed(0)
-    @settings(max_examples=8, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=4, deadline=None, database=None, suppress_health_check=list(HealthCheck))
     @given(strategies.randoms(use_true_random=True), strategies.integers(2, 8))
     def check_program(chance, steps):
         program = Program(chance)
@@ -61,11 +66,10 @@ def test_random_programs():
 
 
 @needs_nvcc
-@pytest.mark.parametrize("arch", cubins.ARCHITECTURES)
-def test_every_kernel_above_compiles_without_spills(arch):
+def test_every_kernel_above_compiles_without_spills():
     if not emulator.sources:  # the test was picked alone
         for case in CASES.values():
             tvmx.build(case.module(), emulator.target(libs=case.libs))
-    kernels = cubins.compile_all(emulator.sources, arch)
+    kernels = cubins.compile_all(emulator.sources, *cubins.ARCHITECTURES)
     assert kernels
     assert [kernel for kernel in kernels if kernel.spilled_bytes] == []

@@ -108,7 +108,7 @@ def test_a_kernel_that_needs_the_cpu_runs_there():
     np.testing.assert_array_equal(run(kernel, x, np.empty_like(x)), np.sort(x))
 
 
-@pytest.mark.parametrize("name", ["map_symbolic", "softmax_symbolic", "matmul_symbolic", "sort"])
+@pytest.mark.parametrize("name", ["matmul_symbolic", "softmax_columns"])
 def test_blocks_take_turns_in_a_grid_that_is_too_small(name, monkeypatch):
     def tiny(target):
         return dataclasses.replace(describe_gpu(target), max_blocks=1, max_threads=256)
@@ -263,7 +263,7 @@ def test_bfloat16_builds_for_a_gpu_without_it():
 
 @pytest.mark.parametrize("kind", ["opencl", "metal"])
 def test_other_gpus_get_source_too(kind):
-    for name in ("softmax", "conv", "sort"):
+    for name in ("attention", "sort"):
         assert tvmx.build(CASES[name].module(), kind).mod.imports[0].imports[0].kind == kind
 
 

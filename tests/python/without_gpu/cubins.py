@@ -48,12 +48,17 @@ def compile_source(source, arch, form="cubin", options=TVM_OPTIONS):
         return result.read_bytes(), [Kernel(name, *map(int, rest)) for name, *rest in usage]
 
 
-def compile_all(sources, arch):
-    """Compile many sources in a few calls, since nvcc is slow to start. Return their kernels."""
+def compile_all(sources, *archs):
+    """Compile many sources in a few calls, since nvcc is slow to start. Return their kernels.
+
+    Several architectures share the PTX of the first, which is quicker again.
+    """
+    virtual, options = archs[0].replace("sm", "compute"), [*TVM_OPTIONS, f"-code={','.join(archs)}"]
     kernels = []
     for batch in batches(sources):
-        _, compiled = compile_source(batch, arch)
-        assert 2 * len(compiled) == batch.count(KERNELS_START)  # a declaration and a definition
+        _, compiled = compile_source(batch, virtual, "fatbin", options)
+        # Each has a declaration and a definition.
+        assert 2 * len(compiled) == len(archs) * batch.count(KERNELS_START)
         kernels += compiled
     return kernels
 

@@ -142,3 +142,13 @@ def test_reduce_writes_a_script_that_fails_the_same_way(op, options, message):
     onnx.save(model_of(CHAIN.format(op).replace("[2,", "[200,")), "model.onnx")
     assert tvmx(f"reduce model.onnx {options} --json")["ops"] == [op]
     assert message in python("model_repro.py").stderr
+
+
+def test_check_reports_the_error_of_bfloat16():
+    exact, rounded = (
+        tvmx(f"check dense.onnx --shape x=1x4 --precision {precision} --json")["outputs"][0]
+        for precision in ("float32", "bfloat16")
+    )
+    assert exact["error"] < 1e-6 < rounded["error"] < rounded["tolerance"]
+    strict = tvmx("check dense.onnx --shape x=1x4 --precision bfloat16 --tolerance 1e-6", status=1)
+    assert "in bfloat16 DIFFERS" in strict.stdout

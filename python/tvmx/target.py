@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -25,13 +25,29 @@ class Isa:
     vector_bytes: int
     registers: int
     has_fma: bool
+    # The feature that adds dot products of bfloat16 pairs, and their LLVM intrinsic.
+    bfloat16_dot: tuple[str, str] | None = None
 
 
 # Best first.
 ISAS = (
-    Isa("avx512", "avx512f", vector_bytes=64, registers=32, has_fma=True),
+    Isa(
+        "avx512",
+        "avx512f",
+        vector_bytes=64,
+        registers=32,
+        has_fma=True,
+        bfloat16_dot=("avx512bf16", "llvm.x86.avx512bf16.dpbf16ps.512"),
+    ),
     Isa("avx2", "avx2", vector_bytes=32, registers=16, has_fma=True),
-    Isa("neon", "neon", vector_bytes=16, registers=32, has_fma=True),
+    Isa(
+        "neon",
+        "neon",
+        vector_bytes=16,
+        registers=32,
+        has_fma=True,
+        bfloat16_dot=("bf16", "llvm.aarch64.neon.bfdot"),
+    ),
     Isa("baseline", None, vector_bytes=16, registers=16, has_fma=False),
 )
 
@@ -45,6 +61,7 @@ class Cpu:
     pointer_bits: int = 64
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
+    bfloat16_dot: str | None = None  # the intrinsic, if it has its ISA's
 
     def lanes(self, element_bytes: int = 4) -> int:
         return self.isa.vector_bytes // element_bytes
@@ -105,9 +122,12 @@ def describe_cpu(target: Target) -> Cpu:
     cores = int(target.attrs.get("num-cores", 0)) or core.usable_cores()
     is_host = target.attrs.get("mcpu") == codegen.llvm_get_system_cpu()
     architecture = str(target.attrs.get("mtriple", _host_triple())).split("-")[0]
-    return Cpu(
-        isa, cores, 64 if "64" in architecture else 32, **(_host_caches() if is_host else {})
-    )
+    cpu = Cpu(isa, cores, 64 if "64" in architecture else 32)
+    if is_host:
+        cpu = replace(cpu, **_host_caches())
+    feature, intrinsic = isa.bfloat16_dot or (None, None)
+    has_dot = feature and cpu.pointer_bits == 64 and codegen.llvm_cpu_has_features(feature, target)
+    return replace(cpu, bfloat16_dot=intrinsic) if has_dot else cpu
 
 
 def describe_gpu(target: Target) -> Gpu:
@@ -171,7 +191,7 @@ def _host_cpu() -> dict[str, Any]:
 
 
 @functools.cache
-def _host_caches() -> dict[str, int]:
+def _host_caches() -> dict[str, Any]:
     sizes = {}
     for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
         level = int(cache.with_name("level").read_text())

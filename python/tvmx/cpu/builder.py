@@ -58,7 +58,7 @@ class Builder(StatementBuilder):
         return dtype == BFLOAT16 or (dtype, self.precision) == ("float32", BFLOAT16)
 
     def may_pair(self, dtype: str) -> bool:
-        return self.may_round(dtype) and hasattr(self.cpu, "bfloat16_dot")
+        return self.may_round(dtype) and self.cpu.bfloat16_dot is not None
 
     def declare(self, param: Tensor) -> None:
         """Make a parameter addressable."""

@@ -10,7 +10,7 @@ from tvmx.cpu.builder import Builder
 from tvmx.cpu.vector_math import emit_function, has_vector_code
 from tvmx.cpu.vectors import SCALAR, Lanes
 from tvmx.kernel.axes import offset_of
-from tvmx.kernel.extremes import would_lose_nan
+from tvmx.kernel.extremes import would_fold_as_integers
 from tvmx.kernel.index import (
     Env,
     Index,
@@ -77,7 +77,7 @@ class Point:
         """Emit an expression's operation on these operands, for a result of type `dtype`."""
         if has_vector_code(expr):
             return emit_function(self.b, expr, *args)
-        if would_lose_nan(expr, args):
+        if would_fold_as_integers(expr, args):
             args = [self.b.hide(arg) for arg in args]
         lanes = SCALAR if all(arg.ty.dtype.lanes == 1 for arg in args) else self.lanes
         args = [lanes.spread(arg) for arg in args]

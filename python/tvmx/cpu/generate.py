@@ -59,7 +59,7 @@ def generate(
     repacked = {t.param: packed for t, packed in b.repacked.items() if t.param is not None}
     params = [repacked[i].param if i in repacked else param for i, param in enumerate(func.params)]
     body = b.finish()
-    if any(c.paired for c in products.values()):
+    if cpu.bfloat16_dot and any(c.paired for c in products.values()):
         body = define_add_pairs(cpu.bfloat16_dot, cpu.lanes(), body)
     result = tirx.PrimFunc(params, body, func.ret_type, func.attrs)
     if templates:

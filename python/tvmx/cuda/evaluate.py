@@ -8,7 +8,7 @@ from tvm import ir, tirx
 
 from tvmx.cuda.builder import Builder, has_vectors
 from tvmx.kernel.axes import offset_of
-from tvmx.kernel.extremes import keeping_nan, may_drop_nan, would_lose_nan
+from tvmx.kernel.extremes import keeping_nan, may_drop_nan, would_fold_as_integers
 from tvmx.kernel.index import Env, Index, as_expr, as_index, dot, estimate, is_static, product
 from tvmx.kernel.nest import Access, Nest, Reduction
 from tvmx.kernel.stages import dtype_of, is_call, operands, with_operands
@@ -34,7 +34,7 @@ class Point:
         if is_call(expr, "prim.if_then_else"):
             return self._choose(*expr.args)
         args = [self.value(operand) for operand in operands(expr)]
-        if would_lose_nan(expr, args):
+        if would_fold_as_integers(expr, args):
             args = [self.b.hide(arg) for arg in args]
         if isinstance(expr, tirx.Max | tirx.Min):
             return combine(self.b, type(expr), *args)

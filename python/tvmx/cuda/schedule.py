@@ -42,8 +42,7 @@ def schedule_kernel(func: tirx.PrimFunc, gpu: Gpu, rules: Sequence[Rule] = RULES
     func, reasons = with_branchless_extents(func), []
     for rule in rules:
         try:
-            result = with_printable_arithmetic(rule(func, gpu), gpu)
-            result = with_plain_names(with_exact_math(result) if gpu.is_cuda else result)
+            result = ready_to_print(rule(func, gpu), gpu)
             verify(result, gpu)
             break
         except NotStagedError as error:
@@ -57,3 +56,9 @@ def schedule_kernel(func: tirx.PrimFunc, gpu: Gpu, rules: Sequence[Rule] = RULES
     for reason in dict.fromkeys(reasons):
         result = with_remark(result, reason)
     return result
+
+
+def ready_to_print(func: tirx.PrimFunc, gpu: Gpu) -> tirx.PrimFunc:
+    """Restate what TVM would get wrong in a scheduled kernel's source code."""
+    func = with_printable_arithmetic(func, gpu)
+    return with_plain_names(with_exact_math(func) if gpu.is_cuda else func)

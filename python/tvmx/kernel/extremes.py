@@ -51,11 +51,13 @@ def _is_emulated(value: ir.Expr) -> bool:
     return any(dtype.startswith(("bfloat", "float8")) for dtype in dtypes)
 
 
-def would_lose_nan(expr: ir.Expr, args: list[ir.Expr]) -> bool:
-    """Whether TVM would fold a float operation as if on integers: `x - x`, `x <= x` or `0 * x`."""
+def would_fold_as_integers(expr: ir.Expr, args: list[ir.Expr]) -> bool:
+    """Whether TVM would take floats for integers: in `x - x`, `x <= x`, `0 * x` or `-1 % x`."""
     if len(args) != 2 or "float" not in dtype_of(args[0]):
         return False
-    if isinstance(expr, tirx.Mul | tirx.Div | tirx.Mod | tirx.FloorDiv | tirx.FloorMod):
+    if isinstance(expr, tirx.Mod):
+        return True
+    if isinstance(expr, tirx.Mul | tirx.Div | tirx.FloorDiv | tirx.FloorMod):
         return any(map(_is_zero, args))
     return isinstance(expr, tirx.Sub | tirx.LE | tirx.GE) and args[0].same_as(args[1])
 

@@ -9,6 +9,7 @@ from tvm.relax import BlockBuilder
 from tvmx.legalize.doubling import merge_sort, parallel_loops, rounds
 from tvmx.legalize.indices import checked_indices
 from tvmx.legalize.scalars import bits, cast, index, is_float, is_nan, limits, wide, wide_dtype
+from tvmx.legalize.selection import first_places
 from tvmx.legalize.stages import (
     Index,
     Rows,
@@ -36,16 +37,23 @@ def _key(value: Expr) -> Expr:
     return tirx.Select(is_nan(wide(value)), highest, tirx.Select(word < 0, 0 - size, size))
 
 
-def _order(x: te.Tensor, axis: int, descending: bool) -> te.Tensor:
-    """Return the indices of a stable sort."""
-    keys = te.compute(x.shape, lambda *i: ~_key(x(*i)) if descending else _key(x(*i)), name="keys")
-    return merge_sort(keys, axis) if on_gpu() else topi.argsort(keys, axis=axis, dtype="int64")
+def _order(x: te.Tensor, axis: int, count: Expr, descending: bool) -> te.Tensor:
+    """Return the indices of a stable sort: at least the first `count` of each row."""
+
+    def key(value: Expr) -> Expr:
+        return ~_key(value) if descending else _key(value)
+
+    if on_gpu():
+        return merge_sort(te.compute(x.shape, lambda *i: key(x(*i)), name="keys"), axis)
+    return first_places(x, axis, count, key, descending)
 
 
 @kernel("sort", "argsort", "topk", fusable=False)
 def sort(op: Op, x: te.Tensor) -> list[te.Tensor]:
     axis = op.attrs.axis % x.ndim
-    order = _order(x, axis, op.attrs.largest if op.name == "topk" else op.attrs.descending)
+    order = _order(
+        x, axis, op.shape[axis], op.attrs.largest if op.name == "topk" else op.attrs.descending
+    )
     values = te.compute(op.shape, lambda *at: x(*replaced(at, axis, order(*at))), name="values")
     places = te.compute(op.shape, lambda *at: order[at], name="places")
     wanted = op.attrs.ret_type if op.name == "topk" else op.name
@@ -65,7 +73,7 @@ def median(op: Op, x: te.Tensor) -> list[te.Tensor]:
         return x(*rows.element(at[:-1], unflatten_index(at[-1], rows.extents)))
 
     flat = te.compute([*rows.shape, rows.length], element, name="rows")
-    order = _order(flat, len(rows.shape), descending=False)
+    order = _order(flat, len(rows.shape), rows.length, descending=False)
 
     def middle(*row: Expr) -> Expr:
         last = order(*row, rows.length - 1)

@@ -12,6 +12,7 @@ from tvm.runtime import Device, Tensor
 from tvmx.runtime.signature import TensorSpec
 
 CPU = tvm.cpu()
+_GPU_VECTOR_BYTES = 16
 
 
 def as_tensor(value: Any, spec: TensorSpec, device: Device, will_write: bool) -> Tensor:
@@ -20,7 +21,8 @@ def as_tensor(value: Any, spec: TensorSpec, device: Device, will_write: bool) ->
         if hasattr(value, "resolve_neg"):  # torch's gradients and lazy negation do not cross DLPack
             value = value.detach().resolve_neg().contiguous()
         tensor = tvm_ffi.from_dlpack(value)
-        is_aligned = tensor.data_ptr() % tensor.dtype.itemsize == 0
+        alignment = tensor.dtype.itemsize if device == CPU else _GPU_VECTOR_BYTES
+        is_aligned = tensor.data_ptr() % alignment == 0
         if tensor.device == device and tensor.is_contiguous() and is_aligned and tensor.numel():
             return tensor
         value = as_array(tensor)

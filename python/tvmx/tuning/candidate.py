@@ -9,8 +9,7 @@ import tvm_ffi
 from tvm import IRModule, ir, s_tir, tirx
 from tvm.target import Target
 
-from tvmx.cuda.arithmetic import with_exact_math, with_printable_arithmetic
-from tvmx.cuda.names import with_plain_names
+from tvmx.cuda.schedule import ready_to_print
 from tvmx.kernel.extremes import with_nan_kept
 from tvmx.kernel.report import DECISIONS, with_remark, with_report
 from tvmx.target import describe_gpu
@@ -51,10 +50,8 @@ def with_schedule(func: tirx.PrimFunc, schedule: s_tir.Schedule, target: Target)
         tuned = with_remark(tuned, "max and min may drop NaN")
     else:
         tuned = tvm_ffi.structural_map(with_nan_kept(tuned), (tirx.Let, _inline_if_plain))
-    if "gpu" in target.keys:  # what the backend does to its own kernels, so that they print right
-        gpu = describe_gpu(target)
-        tuned = with_printable_arithmetic(tuned, gpu)
-        tuned = with_plain_names(with_exact_math(tuned) if gpu.is_cuda else tuned)
+    if "gpu" in target.keys:
+        tuned = ready_to_print(tuned, describe_gpu(target))
     return with_report(tuned, "tuned", "MetaSchedule trace")
 
 

@@ -24,16 +24,16 @@ pytestmark = pytest.mark.skipif(not all(map(shutil.which, TOOLS)), reason=f"need
 RUNTIME = Path(__file__).with_name("aarch64_runtime.c")
 
 
-def run_under_qemu(body, arrays, shape, folder):
+def run_under_qemu(body, arrays, shape, folder, target=TARGET, precision="float32"):
     """Run a program that becomes one kernel."""
-    mod = run_phases(module_for(body, arrays), TARGET, phases(TARGET), last="schedule")
+    mod = run_phases(module_for(body, arrays), target, phases(target, precision), last="schedule")
     (binding,) = mod["main"].body.blocks[0].bindings
     kernel, operands = binding.value.args
     given = dict(zip(mod["main"].params, arrays, strict=True))
     tensors = [x.value.numpy() if is_constant(x) else given[x] for x in operands.fields]
     tensors.append(np.zeros(shape, "float32"))
 
-    tirx.build(mod[kernel].with_attr("global_symbol", "kernel"), TARGET).write_to_file(
+    tirx.build(mod[kernel].with_attr("global_symbol", "kernel"), target).write_to_file(
         str(folder / "kernel.o")
     )
     subprocess.run([TOOLS[0], "-w", "-static", RUNTIME, "kernel.o", "-lm"], cwd=folder, check=True)
@@ -78,3 +78,13 @@ def test_values(method, tmp_path):
     assert report.detail.startswith(method)
     result = run_under_qemu(body, arrays, expected.shape, tmp_path)
     np.testing.assert_allclose(result, expected, rtol=0, atol=2e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("method", ["gemm", "winograd", "attention"])
+def test_bfloat16_dot_products(method, tmp_path):
+    body, arrays, expected = CASES[method]()
+    target = tvm.target.Target({**TARGET.export(), "mattr": ["+neon", "+bf16"]})
+    (report,) = tvmx.explain(module_for(body, arrays), target, precision="bfloat16")
+    assert report.detail.endswith("in bfloat16")
+    result = run_under_qemu(body, arrays, expected.shape, tmp_path, target, "bfloat16")
+    np.testing.assert_allclose(result, expected, rtol=0, atol=2e-2 * np.abs(expected).max())

@@ -245,3 +245,18 @@ def test_small_average_pool_for_the_generic_cpu():
     assert_allclose(
         evaluate(lambda x: op.nn.avg_pool2d(x, 2), x, build=build), windows.mean((4, 5)), atol=1e-6
     )
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_float_remainders_of_and_by_a_constant(dtype):
+    x, c = np.array(2.5, dtype), np.array(-0.75, dtype)
+    constant = relax.const(c, dtype)
+    results = evaluate(
+        lambda x: (
+            op.floor_mod(constant, x),
+            *(f(-x, constant) for f in (op.floor_mod, op.mod)),
+            op.mod(constant, x),
+        ),
+        x,
+    )
+    assert_array_equal(results, [c % x, -x % c, np.fmod(-x, c), np.fmod(c, x)])

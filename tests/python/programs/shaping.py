@@ -196,9 +196,13 @@ def count(p, name):
         step = p.choice(1, 2, -1, -3)
         ends = (lambda n: (0, n)) if step > 0 else (lambda n: (n, 0))
         dtype = "int32" if x.dtype in ("bool", "bfloat16") or n > 100 else x.dtype
-        return p.apply(
+        numbers = p.apply(
             lambda: op.arange(*ends(extent), step, dtype), lambda: np.arange(*ends(n), step)
         )
+        if step < 0:  # TVM infers a wrong length, which later steps must not copy into a type
+            p.values.pop()
+            numbers = p.cast(numbers, relax.TensorType(dtype=dtype, ndim=1))
+        return numbers
     if name == "hamming_window":
         if "float" not in x.dtype:
             raise Rejected("not a float")

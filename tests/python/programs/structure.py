@@ -80,7 +80,7 @@ def global_function(p, _):
     x = numbers(p)
     param = relax.Var("param", erased(x))
     helper = p.builder.normalize(relax.Function([param], op.abs(op.negative(param)), erased(x)))
-    p.apply(p.builder.add_func(helper, "helper"), abs, x)
+    p.apply(p.builder.add_func(helper, "helper"), lambda x: abs(-x), x)
 
 
 @recipe("match_cast", "cast")
@@ -165,7 +165,7 @@ def in_place(p, x):
     """Overwrite a value that an optimizer would like to share with an input or a constant."""
     buffer = tirx.decl_buffer([tirx.Var("n", "int64") for _ in x.shape], x.dtype, layout=None)
     at = [tirx.Var("i", "int64") for _ in x.shape]
-    body = tirx.BufferStore(buffer, tirx.BufferLoad(buffer, at) + 1, at)
+    body = tirx.BufferStore(buffer, tirx.BufferLoad(buffer, at) + tirx.const(1, x.dtype), at)
     for i, extent in zip(at, buffer.shape, strict=True):
         body = tirx.For(i, tirx.const(0, "int64"), extent, tirx.ForKind.SERIAL, body)
     callee = p.builder.add_func(tirx.PrimFunc([buffer], body), "increment")

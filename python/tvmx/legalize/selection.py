@@ -13,7 +13,7 @@ from tvm.ir import Expr
 
 from tvmx.kernel.builder import StatementBuilder, flat_buffer
 from tvmx.kernel.index import Index, as_expr, as_index, ceil_div, estimate, least, product
-from tvmx.legalize.scalars import wide
+from tvmx.legalize.scalars import is_nan, wide
 from tvmx.legalize.stages import statement_stage
 
 # With fewer elements, waking the threads takes longer than the sort.
@@ -118,14 +118,12 @@ def _select(
     is_sorted = b.variable(0, "is_sorted")
     with b.repeat(tirx.all(k > as_expr(0), tirx.any(cursor[0] < length, is_sorted[0] < 1))):
         bar = b.let(wide(element(places[pile.start[0] + k - 1])), "bar")
-        has_bar = b.let(is_sorted[0] > 0)
+        takes_all = b.let(tirx.any(is_sorted[0] < 1, is_nan(bar)))
         with b.repeat(tirx.all(cursor[0] < length, pile.size[0] < capacity)):
             place = b.let(cursor[0], "place")
             value = wide(element(place))
-            # NaN compares false, so it is added and the sort decides.
-            with b.when(tirx.all(has_bar, value <= bar if descending else value >= bar)):
-                pass
-            with b.otherwise():
+            beats = tirx.any(value > bar, is_nan(value)) if descending else value < bar
+            with b.when(tirx.any(takes_all, beats)):
                 add(place)
             b.assign(cursor, 0, place + 1)
         _sort(b, pile)

@@ -93,7 +93,7 @@ def test_each_way_to_name_a_database(tmp_path):
     assert report(None).origin == "template"
     lowered = tvmx.get_pipeline("llvm", database)(LAYER)
     assert "MetaSchedule trace" in lowered.script()
-    with pytest.raises(ValueError, match="needs tvmx's own relax_pipeline"):
+    with pytest.raises(ValueError, match="need tvmx's own relax_pipeline"):
         tvmx.build(LAYER, "llvm", relax_pipeline="zero", database=database)
     with pytest.raises(TypeError, match="Database or a path"):
         report(3)

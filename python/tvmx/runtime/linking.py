@@ -80,9 +80,11 @@ def link(module: Module, output: Path, compiler: list[str]) -> None:
 def jit(module: Module) -> Module:
     """Generate a built module's machine code in memory, on a thread for each of its parts."""
     runnable = tvm.runtime.Executable(module).jit()
+    look_up = tvm_ffi.get_global_func("ffi.ModuleGetFunction")
+    parts = [part for part in runnable.imports if part.kind == "llvm"]
     with ThreadPoolExecutor() as pool:
         # LLVM compiles a part when it is first asked for any name.
-        list(pool.map(lambda part: part.implements_function(""), runnable.imports))
+        list(pool.map(lambda part: look_up(part, "", False), parts))
     return runnable
 
 

@@ -22,6 +22,8 @@ def CompileKernels(target: Target, tir_pipeline: str | Pass | None = "default") 
         if target.kind.name != "llvm" or context.instruments or target.attrs.get("cl-opt"):
             return mod
         sizes = _standalone_kernels(mod)
+        if sizes:  # with no kernel left, TVM would make a C module, which it cannot run as it is
+            del sizes[min(sizes, key=sizes.__getitem__)]
         shares = share_out(sizes, min(core.usable_cores(), sum(sizes.values()) // MIN_STATEMENTS))
         if len(shares) < 2:
             return mod

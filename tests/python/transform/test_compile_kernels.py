@@ -37,6 +37,7 @@ def three_shares(monkeypatch):
 def test_a_build_in_parts_runs_exports_and_saves(tmp_path):
     executable = tvmx.build(program(), "llvm")
     assert len(executable.mod.imports) >= 3
+    assert {part.kind for part in executable.mod.imports} == {"llvm"}  # so no compiler is needed
     assert_runs(executable)
     executable.export_library(str(tmp_path / "exported.so"))
     assert_runs(tvm.runtime.load_module(str(tmp_path / "exported.so")))

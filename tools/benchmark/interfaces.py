@@ -23,7 +23,7 @@ from tvmx.frontend.sources import import_model
 from tvmx.target import resolve_target
 from tvmx.torch_backend import backend
 
-ROUNDS, SECONDS = 5, 0.3
+ROUNDS, SECONDS = 3, 0.3
 
 
 def timers(entry: zoo.Entry, saved: Path) -> dict[str, Callable[[], float]]:

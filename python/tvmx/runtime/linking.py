@@ -1,16 +1,12 @@
 """Turns a built module into machine code: in memory, or with its weights in a shared library."""
 
-import contextlib
 import itertools
 import json
-import os
 import platform
 import shlex
 import shutil
 import subprocess
-import tempfile
 import threading
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -22,6 +18,7 @@ from tvm.support import cc
 
 from tvmx.runtime.manifest import Manifest
 from tvmx.runtime.pages import WEIGHTS_SYMBOL
+from tvmx.runtime.stderr import without_scope_warnings
 
 # TVM would pass the weights through LLVM, which is slow. The "large" section goes last in the
 # library, so that the code still reaches its own data when the weights exceed 2 GB.
@@ -34,8 +31,7 @@ _WEIGHTS = """\
 .section .note.GNU-stack, "", %progbits
 """
 
-_STDERR = 2
-# LLVM aborts if two threads generate code from one module. Stderr is borrowed under this too.
+# LLVM aborts if two threads generate code from one module.
 _export_lock = threading.Lock()
 
 
@@ -101,7 +97,7 @@ def _write_code(module: Module, folder: Path) -> list[str]:
 
 
 def _write_weights(module: Module, folder: Path) -> str:
-    with _without_scope_warnings():
+    with without_scope_warnings():
         packed = tvm.get_global_func("runtime.ModulePackImportsToTensor")(module)
     np.from_dlpack(packed).tofile(folder / "weights.bin")
     (folder / "weights.s").write_text(_WEIGHTS.format(symbol=WEIGHTS_SYMBOL))
@@ -115,16 +111,3 @@ def _header_options(parts: list[str]) -> list[str]:
     ffi = tvm_ffi.libinfo
     paths = tvm.libinfo.find_include_path(), ffi.find_include_path(), ffi.find_dlpack_include_path()
     return [f"-I{path}" for path in paths]
-
-
-@contextlib.contextmanager
-def _without_scope_warnings() -> Iterator[None]:
-    """Saving a module that has run, TVM logs a line for each weight. Pass on all other lines."""
-    with tempfile.TemporaryFile() as log, os.fdopen(os.dup(_STDERR), "wb") as stderr:
-        os.dup2(log.fileno(), _STDERR)
-        try:
-            yield
-        finally:
-            os.dup2(stderr.fileno(), _STDERR)
-            log.seek(0)
-            stderr.writelines(line for line in log if b"Scope Saving:" not in line)

@@ -20,6 +20,7 @@ from tvmx.runtime.files import PathLike, digest, file_digest, mapped, replacing
 from tvmx.runtime.linking import find_compiler, link
 from tvmx.runtime.manifest import Manifest
 from tvmx.runtime.pages import unmap_saved_weights
+from tvmx.runtime.stderr import without_scope_warnings
 
 FORMAT = 1
 _MAGIC = b"tvmxmodl"
@@ -73,7 +74,7 @@ class SavedModel:
     def load(self) -> Module:
         """Load the library, which runs its code."""
         # Under a name used before, the system would hand back the library that it loaded then.
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, without_scope_warnings():
             alias = Path(folder) / "model.so"
             alias.symlink_to(f"/proc/self/fd/{self._file.fileno()}")
             module = tvm_ffi.load_module(alias, keep_module_alive=False)

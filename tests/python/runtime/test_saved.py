@@ -137,3 +137,11 @@ def test_a_model_for_another_architecture_is_saved(tmp_path):
     assert struct.unpack_from("<H", path.read_bytes(), 18) == (183,)  # ELF's code for AArch64
     with pytest.raises(ValueError, match="built for aarch64"):
         tvmx.load(path)
+
+
+def test_a_model_that_has_run_saves_and_loads_quietly(tmp_path, capfd):
+    model = tvmx.compile(dense(), cache=False)
+    model(np.ones((2, 4), "float32"))
+    model.save(tmp_path / "model.so")
+    tvmx.load(tmp_path / "model.so")
+    assert not capfd.readouterr().err

@@ -25,12 +25,14 @@ from tvmx.kernel.index import (
 )
 from tvmx.kernel.index import variables as variables_in
 from tvmx.kernel.nest import Access, Nest, parts
+from tvmx.kernel.simplify import divides_a_difference
 from tvmx.kernel.stages import conjuncts, dtype_of, is_call, operands, subexpressions, with_operands
 
 _VECTOR_CALLS = {
     *("prim.if_then_else", "prim.ceil", "tirx.floor", "tirx.trunc", "tirx.round", "tirx.nearbyint"),
     *("tirx.fabs", "tirx.sqrt", "tirx.rsqrt", "tirx.isnan", "tirx.fma", "tirx.reinterpret"),
 }
+_WRAPPING = {tirx.Add: "int64", tirx.Sub: "int64", tirx.Mul: "uint64"}
 _ORDERINGS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 _FAR = 2**24  # no vector's lanes span as much
 _DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
@@ -79,10 +81,16 @@ class Point:
             return emit_function(self.b, expr, *args)
         if would_fold_as_integers(expr, args):
             args = [self.b.hide(arg) for arg in args]
+        elif divides_a_difference(expr):
+            args[0] = self.b.let(args[0])
         lanes = SCALAR if all(arg.ty.dtype.lanes == 1 for arg in args) else self.lanes
         args = [lanes.spread(arg) for arg in args]
         if isinstance(expr, tirx.Max | tirx.Min):
             return vectors.combine(self.b, type(expr), *args)
+        if dtype == "uint32" and type(expr) in _WRAPPING:
+            # TVM tells LLVM that these cannot wrap. LLVM makes them narrow again.
+            wide = (tirx.Cast(lanes.of(_WRAPPING[type(expr)]), self.b.let(arg)) for arg in args)
+            return self.b.let(tirx.Cast(lanes.of(dtype), type(expr)(*wide)))
         return with_operands(expr, args, lanes.of(dtype))
 
     def store_output(self) -> None:

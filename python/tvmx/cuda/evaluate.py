@@ -11,6 +11,7 @@ from tvmx.kernel.axes import offset_of
 from tvmx.kernel.extremes import keeping_nan, may_drop_nan, would_fold_as_integers
 from tvmx.kernel.index import Env, Index, as_expr, as_index, dot, estimate, is_static, product
 from tvmx.kernel.nest import Access, Nest, Reduction
+from tvmx.kernel.simplify import divides_a_difference
 from tvmx.kernel.stages import dtype_of, is_call, operands, with_operands
 from tvmx.legalize.scalars import limits
 
@@ -36,6 +37,8 @@ class Point:
         args = [self.value(operand) for operand in operands(expr)]
         if would_fold_as_integers(expr, args):
             args = [self.b.hide(arg) for arg in args]
+        elif divides_a_difference(expr):
+            args[0] = self.b.let(args[0])
         if isinstance(expr, tirx.Max | tirx.Min):
             return combine(self.b, type(expr), *args)
         return with_operands(expr, args, dtype_of(expr)) if args else expr

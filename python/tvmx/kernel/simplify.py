@@ -46,6 +46,14 @@ def simplify_index(index: Index, extents: Mapping[ir.Var, Index]) -> Index:
     return as_index(index)
 
 
+def divides_a_difference(expr: ir.Expr) -> bool:
+    """TVM may join such a quotient and its remainder wrongly, so it must not see the dividend."""
+    return isinstance(expr, _DIVISIONS) and any(
+        isinstance(node, tirx.Sub) or (isinstance(node, tirx.IntImm) and node.value < 0)
+        for node in subexpressions(expr.a)
+    )
+
+
 def _agree(first: ir.Expr, second: ir.Expr, extents: Mapping[ir.Var, Index]) -> bool:
     """Whether two indices are equal at many points. False too if they cannot be evaluated."""
     exprs = [first, second, *map(as_expr, extents.values())]

@@ -67,7 +67,9 @@ def _quotient(by_safe_divisor: Expr, b: Expr) -> Expr:
 def negative(x: Expr) -> Expr:
     if is_float(x.ty):
         return x * like(x, -1)
-    return (~unsigned(x) + like(unsigned(x), 1)).astype(x.ty)
+    # TVM tells LLVM that the sum cannot wrap, as it would for 0.
+    word = unsigned(x)
+    return tirx.Select(tirx.EQ(x, like(x, 0)), x, (~word + like(word, 1)).astype(x.ty))
 
 
 def absolute(x: Expr) -> Expr:

@@ -182,3 +182,11 @@ def test_masked_loads_that_are_wider_than_a_register(target):
         return op.astype(op.nn.pad(x, [2, 1, 0, 5, 5, 2], pad_value=1.0) * y + y, "float32")
 
     check(body, [x, y], expected, target, tolerance=0)
+
+
+@pytest.mark.parametrize("function", ["acos", "abs"])
+@pytest.mark.parametrize("shape", [(17, 16, 2), (3, 7, 9)])
+def test_a_flip_of_a_reshape(function, shape):
+    x = np.tanh(floats(*shape))
+    expected = getattr(np, function)(x.reshape(len(x), -1)[:, ::-1])
+    check(lambda x: getattr(op, function)(op.flip(op.nn.batch_flatten(x), 1)), [x], expected)

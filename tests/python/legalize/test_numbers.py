@@ -260,3 +260,17 @@ def test_float_remainders_of_and_by_a_constant(dtype):
         x,
     )
     assert_array_equal(results, [c % x, -x % c, np.fmod(-x, c), np.fmod(c, x)])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "uint32", "uint64"])
+def test_negating_a_value_that_is_known_to_be_0_or_1(dtype):
+    x = (np.arange(20) % 3).astype(dtype)
+    assert_array_equal(
+        evaluate(lambda x: op.negative(op.logical_or(x, x * x)), x), -np.minimum(x, 1)
+    )
+
+
+def test_uint32_wraps_where_the_compiler_can_see_it():
+    x, y = np.arange(20, dtype="uint32"), np.full(20, 2**32 - 7, "uint32")
+    results = evaluate(lambda x, y: (op.less(x + y, x), op.greater(x - y, x), x * y), x, y)
+    assert_array_equal(results, [x + y < x, x - y > x, x * y])

@@ -141,7 +141,7 @@ def test_a_model_for_another_architecture_is_saved(tmp_path):
 
 def test_a_model_that_has_run_saves_and_loads_quietly(tmp_path, capfd):
     model = tvmx.compile(dense(), cache=False)
-    model(floats(2, 4))
+    model(X)
     model.save(tmp_path / "model.so")
     tvmx.load(tmp_path / "model.so")
     assert not capfd.readouterr().err

@@ -2,15 +2,20 @@
 
 import itertools
 
+import tvm
+from tvm import tirx
 from tvm.ir.transform import Pass
 from tvm.relax import transform as stock
 from tvm.target import Target
 
 from tvmx import cpu, cuda, transform
 from tvmx.backend import Backend
+from tvmx.cpu.schedule import schedule_kernel
 from tvmx.driver import Phase
 from tvmx.kernel.precision import AllowPrecision, Precision
 from tvmx.partition import Partition, RunBackends
+from tvmx.target import describe_cpu, resolve_target
+from tvmx.transform.fold_kernels import HOST_SCHEDULER
 from tvmx.tuning.apply import ApplyRecords
 
 
@@ -105,3 +110,8 @@ def backend_for(target: Target) -> Backend:
     if "gpu" in target.keys:
         return cuda.backend(target)
     return Backend()
+
+
+@tvm.register_global_func(HOST_SCHEDULER)
+def _schedule_for_host(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    return schedule_kernel(func, describe_cpu(resolve_target("llvm"))).func

@@ -6,10 +6,10 @@ from tvm.target import Target
 
 from tvmx.backend import Backend
 from tvmx.cpu.builder import MIN_PARALLEL_WORK
-from tvmx.cpu.fold_kernels import FoldKernels
 from tvmx.cpu.schedule import ScheduleKernels
 from tvmx.target import describe_cpu
 from tvmx.transform.convolution_layouts import channels_last, split_transposed_convolution
+from tvmx.transform.fold_kernels import FoldKernels
 from tvmx.transform.fusion_patterns import fusion_patterns
 from tvmx.transform.widen_fusion import WidenFusion
 

@@ -5,7 +5,6 @@ import functools
 from tvm.target import Target
 
 from tvmx.backend import Backend
-from tvmx.cpu.fold_kernels import FoldKernels
 from tvmx.cuda.graphs import CaptureGraphs
 from tvmx.cuda.host_ops import CopyHostResults
 from tvmx.cuda.layouts import outputs_last
@@ -13,6 +12,7 @@ from tvmx.cuda.names import NameKernels
 from tvmx.cuda.schedule import ScheduleKernels
 from tvmx.target import describe_gpu
 from tvmx.transform.convolution_layouts import channels_last, split_transposed_convolution
+from tvmx.transform.fold_kernels import FoldKernels
 from tvmx.transform.fusion_patterns import fusion_patterns
 from tvmx.transform.widen_fusion import WidenFusion
 

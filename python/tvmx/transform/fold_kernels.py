@@ -4,10 +4,9 @@ import tvm
 from tvm import ir, relax, tirx
 from tvm.ir.transform import Pass
 
-from tvmx.cpu.schedule import schedule_kernel
 from tvmx.kernel.index import estimate, product
 from tvmx.kernel.stages import NotStagedError, read_stages
-from tvmx.target import describe_cpu, resolve_target
+from tvmx.target import resolve_target
 from tvmx.transform.fold_constants import is_worth_folding
 from tvmx.transform.rewriter import (
     ApplyRules,
@@ -22,11 +21,13 @@ from tvmx.transform.rewriter import (
 MIN_ELEMENTS = 4096
 # How many such small kernels in a row are folded for the sake of a large one after them.
 MAX_SMALL_STEPS = 4
+# Whatever the target, folding runs on this CPU. The pipeline registers who schedules for it.
+HOST_SCHEDULER = "tvmx.schedule_for_host"
 
 
 def FoldKernels() -> Pass:
     """Fold what NumPy did not, such as a resized table of positions, with the kernel itself."""
-    return ApplyRules([_fold_large], name="tvmx.cpu.FoldKernels")
+    return ApplyRules([_fold_large], name="tvmx.FoldKernels")
 
 
 def _fold_large(graph: Graph, call: ir.Expr) -> ir.Expr | None:
@@ -58,9 +59,9 @@ def _is_foldable(graph: Graph, call: ir.Expr, steps: int) -> bool:
 def _run(graph: Graph, value: ir.Expr) -> tvm.runtime.Tensor:
     if is_constant(value):
         return value.value
-    call, host = graph.definition(value), resolve_target("llvm")
+    call = graph.definition(value)
     func = graph.mod[call.args[0]].with_attr("global_symbol", "main")
-    kernel = tirx.build(schedule_kernel(func, describe_cpu(host)).func, host)
+    kernel = tirx.build(tvm.get_global_func(HOST_SCHEDULER)(func), resolve_target("llvm"))
     result = tvm.runtime.empty(shape_of(call), tensor_dtype(call))
     kernel(*(_run(graph, operand) for operand in call.args[1].fields), result)
     return result

@@ -65,9 +65,9 @@ def compile(
     return Model(module, manifest, threads).prepare()
 
 
-def compile_imported(imported: Imported, threads: int | None = None) -> Model:
+def compile_imported(imported: Imported, threads: int | None, precision: Precision) -> Model:
     """Compile for this machine, with no cache."""
-    return Model(*_build(imported, target_for("llvm", threads)), threads).prepare()
+    return Model(*_build(imported, target_for("llvm", threads), precision), threads).prepare()
 
 
 def target_for(target: TargetLike, threads: int | None) -> Target:
@@ -77,9 +77,7 @@ def target_for(target: TargetLike, threads: int | None) -> Target:
     return Target({**resolved.export(), "num-cores": threads})
 
 
-def _build(
-    imported: Imported, target: Target, precision: Precision = "float32"
-) -> tuple[Module, Manifest]:
+def _build(imported: Imported, target: Target, precision: Precision) -> tuple[Module, Manifest]:
     maker = ManifestMaker()
 
     def observer(phase: str) -> Pass:

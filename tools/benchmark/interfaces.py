@@ -1,9 +1,12 @@
 """Times one PyTorch network through each of tvmx's interfaces, as a multiple of `tvmx.build`.
 
 python tools/benchmark/interfaces.py [MODEL...]
+
+"dynamo" is `torch.compile` with a backend that only calls that same VM: the least for any backend.
 """
 
 import argparse
+import functools
 import json
 import statistics
 import subprocess
@@ -35,9 +38,20 @@ def timers(entry: zoo.Entry, saved: Path) -> dict[str, Callable[[], float]]:
     with tvmx.install():
         installed = relax.build(mod, target)
 
-    def on_vm(executable: tvm.runtime.Executable) -> Callable[[], float]:
+    def on_vm(executable: tvm.runtime.Executable) -> Callable[[], object]:
         main = relax.VirtualMachine(executable, tvm.cpu())["main"]
-        return _timer(main, *map(tvm.runtime.tensor, arrays))
+        return functools.partial(main, *map(tvm.runtime.tensor, arrays))
+
+    built = on_vm(tvmx.build(mod, target))
+
+    def bare_backend(graph: torch.fx.GraphModule, examples: list[object]) -> Callable[..., object]:
+        results = graph(*examples)
+
+        def run(*_: object) -> object:
+            built()
+            return results
+
+        return run
 
     def command() -> float:
         options = ["bench", saved, "--json", f"--seconds={SECONDS}"]
@@ -45,18 +59,19 @@ def timers(entry: zoo.Entry, saved: Path) -> dict[str, Callable[[], float]]:
         return json.loads(output)["engines"][0]["seconds"]
 
     return {
-        "build": on_vm(tvmx.build(mod, target)),
-        "pipeline": on_vm(relax.build(mod, target, relax_pipeline="tvmx")),
-        "install": on_vm(installed),
+        "build": _timer(built),
+        "pipeline": _timer(on_vm(relax.build(mod, target, relax_pipeline="tvmx"))),
+        "install": _timer(on_vm(installed)),
         "compile": _timer(model, *arrays),
         "load": _timer(tvmx.load(saved), *arrays),
+        "dynamo": _timer(torch.compile(network, backend=bare_backend), *tensors),
         "torch": _timer(torch.compile(network, backend=backend), *tensors),
         "command": command,
     }
 
 
 def _timer(function: Callable[..., object], *args: object) -> Callable[[], float]:
-    timer = timeit.Timer(lambda: function(*args))
+    timer = timeit.Timer(functools.partial(function, *args))
     calls = max(int(SECONDS / min(timer.repeat(3, 1))), 3)
     return lambda: statistics.median(timer.repeat(calls, 1))
 

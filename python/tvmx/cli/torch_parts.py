@@ -43,7 +43,8 @@ class TorchGraph:
 
     def compute(self, names: list[str]) -> list[np.ndarray]:
         imported = import_nodes(self._program, [self._nodes[name] for name in names])
-        model = compile_imported(with_shapes(imported, self._job.shapes), self._job.threads)
+        job = self._job
+        model = compile_imported(with_shapes(imported, job.shapes), job.threads, job.precision)
         return model(**self._inputs)
 
     def _argument(self, spec: torch.export.graph_signature.InputSpec) -> object:

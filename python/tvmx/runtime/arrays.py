@@ -15,14 +15,16 @@ CPU = tvm.cpu()
 _GPU_VECTOR_BYTES = 16
 
 
-def as_tensor(value: Any, spec: TensorSpec, device: Device, will_write: bool) -> Tensor:
+def as_tensor(device: Device, will_write: bool, value: Any, spec: TensorSpec) -> Tensor:
     """Return `value` as a contiguous, aligned tensor on `device`."""
     if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
         if hasattr(value, "resolve_neg"):  # torch's gradients and lazy negation do not cross DLPack
             value = value.detach().resolve_neg().contiguous()
         tensor = tvm_ffi.from_dlpack(value)
-        alignment = tensor.dtype.itemsize if device == CPU else _GPU_VECTOR_BYTES
-        is_aligned = tensor.data_ptr() % alignment == 0
+        address = tensor.data_ptr()
+        is_aligned = address % _GPU_VECTOR_BYTES == 0 or (
+            device == CPU and address % tensor.dtype.itemsize == 0
+        )
         if tensor.device == device and tensor.is_contiguous() and is_aligned and tensor.numel():
             return tensor
         value = as_array(tensor)

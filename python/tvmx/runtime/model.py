@@ -1,6 +1,7 @@
 """A compiled model that is called with arrays."""
 
 import functools
+import operator
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,6 +24,7 @@ from tvmx.runtime.signature import TensorSpec, check_inputs, in_order
 
 # TVM's allocator keeps every block for another of the same size, so new shapes only add to it.
 _SHAPES_BEFORE_RELEASE = 32
+_TYPE = operator.attrgetter("shape", "dtype")
 
 
 class Model:
@@ -36,9 +38,11 @@ class Model:
         self.inputs, self.outputs = manifest.inputs, manifest.outputs
         self._code, self._threads = code, checked_threads(threads)
         self._device = tvm.device(manifest.device_type, 0)
+        self._as_tensor = functools.partial(as_tensor, self._device, manifest.writes_inputs)
         self._local = threading.local()
         self._names = tuple(spec.name for spec in self.inputs)
-        self._seen_shapes: set[tuple[Any, ...]] = set()
+        self._seen_types: set[tuple[Any, ...]] = set()
+        self._last_types: tuple[Any, ...] | None = None
         # NumPy arrays of the shapes and dtypes that last passed the checks need no others.
         self._passed: list[tuple[int, Any, Any]] = [(0, None, None)] if self.inputs else []
         self._takes_numpy = self._is_numpy(self.inputs)
@@ -75,7 +79,9 @@ class Model:
 
     def call_with_tensors(self, /, *args: Any, **named: Any) -> list[Tensor]:
         """Return TVM's tensors, which stay on the model's device and go anywhere by DLPack."""
-        tensors = self._as_tensors(in_order(self.inputs, args, named))
+        if named or len(args) != len(self._names):
+            args = in_order(self.inputs, args, named)
+        tensors = self._as_tensors(args)
         main = getattr(self._local, "main", None) or self._start_thread()
         core.set_threads(self._threads)
         return self._own(main(*tensors))
@@ -130,7 +136,7 @@ class Model:
 
     def _own(self, result: Any) -> list[Any]:
         """Return the outputs, so that writing to one changes no input, weight or other output."""
-        outputs = list(flatten(result))
+        outputs = [result] if type(result) is Tensor else list(flatten(result))
         for index in self.manifest.shared_outputs:
             if isinstance(outputs[index], Tensor):
                 outputs[index] = outputs[index].copyto(outputs[index].device)
@@ -142,21 +148,27 @@ class Model:
         )
 
     def _as_tensors(self, args: Sequence[Any]) -> tuple[Tensor, ...]:
-        tensors = tuple(
-            as_tensor(value, spec, self._device, self.manifest.writes_inputs)
-            for value, spec in zip(args, self.inputs, strict=True)
-        )
-        types = tuple((tuple(tensor.shape), str(tensor.dtype)) for tensor in tensors)
-        if types not in self._seen_shapes:
-            given = [TensorSpec("", *type_) for type_ in types]
-            check_inputs(self.inputs, given, self.manifest.limits)
-            if len(self._seen_shapes) >= _SHAPES_BEFORE_RELEASE:
-                self._seen_shapes.clear()
-                tvm.get_global_func("vm.builtin.memory_manager.clear")()
-            self._seen_shapes.add(types)
-        if self._takes_numpy and all(tensor.numel() for tensor in tensors):
-            self._passed = [(i, shape, np.dtype(dtype)) for i, (shape, dtype) in enumerate(types)]
+        tensors = tuple(map(self._as_tensor, args, self.inputs))
+        types = tuple(map(_TYPE, tensors))
+        if types != self._last_types:
+            self._admit(tensors, types)
         return tensors
+
+    def _admit(self, tensors: Sequence[Tensor], types: tuple[Any, ...]) -> None:
+        """Check inputs of other shapes or dtypes than the last call's."""
+        if types not in self._seen_types:
+            given = [TensorSpec("", tuple(shape), str(dtype)) for shape, dtype in types]
+            check_inputs(self.inputs, given, self.manifest.limits)
+            if len(self._seen_types) >= _SHAPES_BEFORE_RELEASE:
+                self._seen_types.clear()
+                tvm.get_global_func("vm.builtin.memory_manager.clear")()
+            self._seen_types.add(types)
+        self._last_types = types
+        if self._takes_numpy and all(tensor.numel() for tensor in tensors):
+            self._passed = [
+                (index, tuple(shape), np.dtype(str(dtype)))
+                for index, (shape, dtype) in enumerate(types)
+            ]
 
 
 def load(path: PathLike, threads: int | None = None) -> Model:

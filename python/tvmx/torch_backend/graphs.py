@@ -3,8 +3,8 @@
 import itertools
 import logging
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, get_args
 
 import torch
 from torch._decomp import core_aten_decompositions
@@ -15,19 +15,29 @@ from torch.fx import GraphModule, Node
 from tvmx.frontend.imported import ModelError
 from tvmx.frontend.torch.step import CONVERTERS
 from tvmx.frontend.torch.translate import Translator, is_size, without_converter
+from tvmx.kernel.precision import Precision
 from tvmx.torch_backend.segment import Segment
 
 _log = logging.getLogger(__name__)
 
 
-def backend(graph: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+def backend(
+    graph: GraphModule,
+    examples: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """Take `torch.compile`'s `options`, of which there is one: "precision", as for `build`."""
+    if mode is not None:
+        raise ValueError(f"mode={mode!r} is for Inductor; the backend tvmx takes no mode")
+    precision = _precision_in(options or {})
     tensors = [example for example in examples if isinstance(example, torch.Tensor)]
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         _log.warning("this call needs gradients, so it runs in PyTorch; use torch.no_grad()")
         return graph.forward
 
     def compiler(traced: GraphModule, _examples: Sequence[Any]) -> Callable[..., Any]:
-        return make_boxed_func(_with_segments(traced).forward)
+        return make_boxed_func(_with_segments(traced, precision).forward)
 
     def in_pytorch(traced: GraphModule, _examples: Sequence[Any]) -> Callable[..., Any]:
         _log.warning("this graph turns gradients on, so it runs in PyTorch")
@@ -42,7 +52,14 @@ def backend(graph: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
     return trace(graph, examples)
 
 
-def _with_segments(traced: GraphModule) -> GraphModule:
+def _precision_in(options: Mapping[str, Any]) -> Precision:
+    precision = options.get("precision", "float32")
+    if options.keys() - {"precision"} or precision not in get_args(Precision):
+        raise ValueError(f"the only option is 'precision', one of {get_args(Precision)}: {options}")
+    return precision
+
+
+def _with_segments(traced: GraphModule, precision: Precision) -> GraphModule:
     graph = traced.graph
     graph.eliminate_dead_code()
     nodes = [node for node in graph.nodes if node.op == "call_function"]
@@ -70,7 +87,9 @@ def _with_segments(traced: GraphModule) -> GraphModule:
             node.replace_all_uses_with(source)
             graph.erase_node(node)
     runs = itertools.groupby(obstacles, key=lambda node: obstacles[node] is None)
-    segments = [Segment(list(run), weights) for is_supported, run in runs if is_supported]
+    segments = [
+        Segment(list(run), weights, precision) for is_supported, run in runs if is_supported
+    ]
     result = _rebuilt(traced, segments, symbols)
     result.graph.eliminate_dead_code()
     result.recompile()

@@ -14,8 +14,9 @@ from tvm import relax
 from tvmx.compiling import compile_imported
 from tvmx.frontend.imported import described
 from tvmx.frontend.torch.translate import Translator, constant, is_size
+from tvmx.kernel.precision import Precision
 from tvmx.runtime.model import Model
-from tvmx.torch_backend.snapshots import Snapshot, detach_from_files, snapshot
+from tvmx.torch_backend.snapshots import Watch, detach_from_files, snapshot
 
 _log = logging.getLogger(__name__)
 
@@ -23,12 +24,12 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class _Compiled:
     model: Model
-    frozen: dict[int, Snapshot]  # the inputs that became constants, by position
-    passed: list[int]  # the others
+    frozen: Watch  # the inputs that became constants
+    passed: list[int]  # the positions of the others
 
 
 class Segment:
-    def __init__(self, nodes: list[Node], weights: Collection[Node]) -> None:
+    def __init__(self, nodes: list[Node], weights: Collection[Node], precision: Precision) -> None:
         inside = set(nodes)
         read = dict.fromkeys(source for node in nodes for source in node.all_input_nodes)
         self.nodes = nodes
@@ -42,6 +43,7 @@ class Segment:
             if node in weights and not free_symbols(node.meta["val"])
         }
         self._orders = [_memory_order(node.meta["val"]) for node in self.outputs]
+        self._precision = precision
         self._compiled: _Compiled | None = None
         self._lock = threading.Lock()
 
@@ -49,17 +51,19 @@ class Segment:
         """Take the size of each symbol, then the inputs."""
         sizes, tensors = args[: len(self.symbols)], args[len(self.symbols) :]
         compiled = self._compiled
-        if compiled is None or _changed(compiled, tensors):
+        if compiled is None or compiled.frozen.changed(tensors):
             compiled = self._compile(tensors)
         # A model takes only tensors, so the symbols come in as the shape of an empty one.
         carrier = [torch.empty(0, *sizes, dtype=torch.float32)] if sizes else []
-        results = compiled.model.call_with_tensors(*carrier, *(tensors[i] for i in compiled.passed))
+        results = compiled.model.call_with_tensors(
+            *carrier, *map(tensors.__getitem__, compiled.passed)
+        )
         return list(map(_laid_out, map(torch.from_dlpack, results), self._orders))
 
     def _compile(self, tensors: Sequence[torch.Tensor]) -> _Compiled:
         with self._lock:
             if self._compiled is not None:
-                if not (changed := _changed(self._compiled, tensors)):
+                if not (changed := self._compiled.frozen.changed(tensors)):
                     return self._compiled
                 # What changed once may change on every call, so it is not frozen again.
                 _log.warning(
@@ -81,13 +85,9 @@ class Segment:
                 _log.warning("%d weights share memory with NumPy, so they run slower", len(shared))
             mod = translator.module(params, self.nodes, self.outputs)
             imported = described(mod, [f"input_{index}" for index in range(len(params))])
-            model = compile_imported(imported, torch.get_num_threads())
-            self._compiled = _Compiled(model, frozen, passed)
+            model = compile_imported(imported, torch.get_num_threads(), self._precision)
+            self._compiled = _Compiled(model, Watch(frozen), passed)
             return self._compiled
-
-
-def _changed(compiled: _Compiled, tensors: Sequence[torch.Tensor]) -> set[int]:
-    return {i for i, state in compiled.frozen.items() if snapshot(tensors[i]) != state}
 
 
 def _is_live(node: Node) -> bool:

@@ -5,6 +5,7 @@ storage's mark on any access that might write. Only then is the content hashed a
 """
 
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,31 @@ Snapshot = tuple[bytes, int, tuple[int, ...]]
 _digests: weakref.WeakKeyDictionary[torch.UntypedStorage, bytes] = weakref.WeakKeyDictionary()
 
 
+class Watch:
+    """Knows what the tensors at some positions of a list held."""
+
+    # While no storage is marked anew, one that bears its mark has not been written.
+    marks_made = 0
+
+    def __init__(self, snapshots: dict[int, Snapshot]) -> None:
+        self._snapshots = snapshots
+        self._verified: object = None
+
+    def changed(self, tensors: Sequence[torch.Tensor]) -> set[int]:
+        # A model has hundreds of weights, so the usual case runs no Python code for each.
+        watched = list(map(tensors.__getitem__, self._snapshots))
+        state = (
+            Watch.marks_made,
+            list(map(torch.Tensor.const_data_ptr, watched)),
+            list(map(torch.Tensor.stride, watched)),
+        )
+        if state == self._verified and all(map(torch._C._is_cow_tensor, watched)):
+            return set()
+        changed = {i for i, before in self._snapshots.items() if snapshot(tensors[i]) != before}
+        self._verified = None if changed else state
+        return changed
+
+
 def snapshot(tensor: torch.Tensor) -> Snapshot | None:
     """Return what is equal for tensors of equal content, or None if writes would go unseen."""
     storage = tensor.untyped_storage()
@@ -27,6 +53,7 @@ def snapshot(tensor: torch.Tensor) -> Snapshot | None:
         if not storage.resizable() or storage.is_shared():
             return None
         content = digest(np.from_dlpack(torch.empty(0, dtype=torch.uint8).set_(storage)))
+        Watch.marks_made += 1
         torch._lazy_clone(tensor)
         _digests[storage] = content
     return content, tensor.storage_offset(), tensor.stride()

@@ -10,9 +10,9 @@ nn = torch.nn
 
 @pytest.fixture(autouse=True)
 def builds(monkeypatch):
-    """Grows by one for each segment that is compiled. Gradients are off."""
+    """Holds the precision of each segment that is compiled. Gradients are off."""
     made, build = [], segment.compile_imported
-    monkeypatch.setattr(segment, "compile_imported", lambda *a: made.append(1) or build(*a))
+    monkeypatch.setattr(segment, "compile_imported", lambda *a: made.append(a[-1]) or build(*a))
     torch.compiler.reset()
     torch.manual_seed(0)
     with torch.no_grad():
@@ -54,6 +54,37 @@ def test_changed_weights_are_seen(change, builds):
         assert_same(compiled, model, x)
         change(model)
     assert len(builds) == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda w: w.data.add_(1), lambda w: setattr(w, "data", w.data.t())],
+    ids=["written", "transposed"],
+)
+def test_a_late_change_is_seen_by_each_build_that_shares_the_weight(change):
+    model, inputs = nn.Linear(4, 4), [torch.randn(rows, 4) for rows in (2, 3)]
+    compiled = torch.compile(model, backend=backend, dynamic=False)
+    for x in inputs * 3:
+        compiled(x)
+    change(model.weight)
+    results = [compiled(x) for x in inputs]
+    torch.testing.assert_close(results, [model(x) for x in inputs])
+
+
+def test_precision_is_an_option(builds):
+    model, x = network(), torch.ones(2, 4)
+    compiled = torch.compile(model, backend=backend, options={"precision": "bfloat16"})
+    torch.testing.assert_close(compiled(x), model(x), atol=2e-2, rtol=0)
+    assert builds == ["bfloat16"]
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"options": {"precision": "int8"}}, {"options": {"freezing": True}}, {"mode": "max-autotune"}],
+)
+def test_other_options_are_refused(wrong):
+    with pytest.raises(RuntimeError, match=r"only option is 'precision'|takes no mode"):
+        torch.compile(network(), backend=backend, **wrong)(torch.ones(2, 4))
 
 
 def test_weights_that_are_mapped_from_a_file_are_watched_too(tmp_path, caplog):

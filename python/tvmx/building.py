@@ -12,9 +12,9 @@ from tvm.target import Target
 from tvmx.driver import run_phases, run_step
 from tvmx.kernel.precision import Precision
 from tvmx.pipeline import phases
+from tvmx.records.database import DatabaseLike, as_database, using
 from tvmx.target import TargetLike, is_bare, resolve_target
 from tvmx.transform import CheckCpu, CompileKernels
-from tvmx.tuning.database import DatabaseLike, as_database, using
 
 
 def build(

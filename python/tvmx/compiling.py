@@ -16,10 +16,10 @@ from tvmx.frontend.sources import importer_for
 from tvmx.kernel.precision import Precision
 from tvmx.manifests import ManifestMaker
 from tvmx.pipeline import phases
+from tvmx.records.database import DatabaseLike, records_fingerprint, using
 from tvmx.runtime.manifest import Manifest
 from tvmx.runtime.model import Model, checked_threads
 from tvmx.target import TargetLike, resolve_target
-from tvmx.tuning.database import DatabaseLike, records_fingerprint, using
 
 _log = logging.getLogger(__name__)  # at level INFO, it says each step as it starts
 

@@ -7,8 +7,8 @@ from tvmx.driver import run_phases
 from tvmx.kernel.precision import Precision
 from tvmx.kernel.report import KernelReport, read_report
 from tvmx.pipeline import phases
+from tvmx.records.database import DatabaseLike, using
 from tvmx.target import TargetLike, resolve_target
-from tvmx.tuning.database import DatabaseLike, using
 
 
 def explain(

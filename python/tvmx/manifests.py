@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import tvm
-import tvm_ffi
 from tvm import IRModule, ir, relax, tirx
 from tvm.s_tir.analysis import estimate_tir_flops
 from tvm.target import Target, codegen
@@ -11,11 +10,10 @@ from tvm.target import Target, codegen
 from tvmx.errors import calls_in
 from tvmx.frontend.imported import Imported
 from tvmx.kernel.report import read_report
+from tvmx.kernel.walk import nodes
 from tvmx.runtime.machine import FEATURES, architecture_of
 from tvmx.runtime.manifest import Kernel, Manifest
-from tvmx.transform.rewriter import op_name
-
-_WRITERS = ("relax.call_tir_inplace", "relax.call_inplace_packed")
+from tvmx.transform.rewriter import IN_PLACE, op_name
 
 
 class ManifestMaker:
@@ -39,7 +37,7 @@ class ManifestMaker:
             )
             self._shared = _shared_outputs(mod["main"])
             self._writes = not mod["main"].is_pure or any(
-                op_name(call) in _WRITERS for _, call in calls_in(mod)
+                op_name(call) in IN_PLACE for _, call in calls_in(mod)
             )
 
     def manifest(self, imported: Imported, target: Target) -> Manifest:
@@ -66,9 +64,7 @@ def _kernels_in(mod: IRModule) -> list[tuple[str, tirx.PrimFunc]]:
 
 
 def _flops(func: tirx.PrimFunc) -> float | None:
-    extents: list[ir.Expr] = []
-    tvm_ffi.structural_walk(func.body, (tirx.For, lambda loop: extents.append(loop.extent)))
-    if not all(isinstance(extent, tirx.IntImm) for extent in extents):
+    if not all(isinstance(loop.extent, tirx.IntImm) for loop in nodes(func.body, tirx.For)):
         return None
     try:
         return float(estimate_tir_flops(func.body))

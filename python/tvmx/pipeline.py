@@ -14,9 +14,9 @@ from tvmx.cpu.schedule import schedule_kernel
 from tvmx.driver import Phase
 from tvmx.kernel.precision import AllowPrecision, Precision
 from tvmx.partition import Partition, RunBackends
+from tvmx.records.apply import ApplyRecords
 from tvmx.target import describe_cpu, resolve_target
 from tvmx.transform.fold_kernels import HOST_SCHEDULER
-from tvmx.tuning.apply import ApplyRecords
 
 
 def phases(target: Target, precision: Precision = "float32") -> list[Phase]:

@@ -26,8 +26,8 @@ from tvm.target import Target
 import tvmx
 from tvmx._native import core
 from tvmx.comparing import difference
+from tvmx.records.journal import FILE_NAME
 from tvmx.target import resolve_target
-from tvmx.tuning.journal import FILE_NAME
 
 TRIALS = 64
 ROUNDS = 31

@@ -7,17 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tvmx.cli.arrays import Arrays
 from tvmx.cli.engines import ENGINES, Call
 from tvmx.cli.execute import DIFFERS, Result
 from tvmx.cli.isolated import isolated
-from tvmx.cli.job import Arrays, Job
+from tvmx.cli.job import Job
 from tvmx.cli.run import running
 from tvmx.comparing import differences
 from tvmx.errors import describe_error
 
 _log = logging.getLogger(__name__)
-
-_TITLES = {"tvm": "stock TVM", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 
 
 @dataclass(frozen=True)
@@ -41,15 +40,16 @@ def main(job: Job, against: str | None, seconds: float, tolerance: float | None)
     rows = [{"engine": "tvmx", "seconds": ours.seconds, "load_seconds": ours.load_seconds}]
     verdicts, all_agree = [], True
     for name in rivals:
-        _log.info("timing %s", _TITLES[name])
+        title = ENGINES[name].title
+        _log.info("timing %s", title)
         # Engines that shared a process would take cores from each other, as idle threads spin.
         theirs = isolated(_measure_engine, name, job, inputs, seconds)
         found = differences(ours.outputs, theirs.outputs, job.tolerance(tolerance))
         error, agree = max(d.error for d in found), all(d.is_within for d in found)
         all_agree &= agree
-        lines.append(_line(_TITLES[name], theirs))
+        lines.append(_line(title, theirs))
         verdicts.append(
-            f"tvmx is {theirs.seconds / ours.seconds:.2f} times as fast as {_TITLES[name]}. "
+            f"tvmx is {theirs.seconds / ours.seconds:.2f} times as fast as {title}. "
             f"The results {'agree' if agree else 'DIFFER'}: error {error:.1e}."
         )
         times = {"seconds": theirs.seconds, "load_seconds": theirs.load_seconds}
@@ -62,20 +62,20 @@ def _rivals(against: str | None, kind: str) -> list[str]:
         return []
     names = [name.strip() for name in (against or "tvm").split(",")]
     for name in names:
-        if name not in _TITLES:
-            raise ValueError(f"--against takes {', '.join(_TITLES)} or none, not {name!r}")
-        if kind not in ENGINES[name][1]:
-            raise ValueError(f"{_TITLES[name]} cannot run this model: give an ONNX file")
+        if name not in ENGINES:
+            raise ValueError(f"--against takes {', '.join(ENGINES)} or none, not {name!r}")
+        if kind not in ENGINES[name].formats:
+            raise ValueError(f"{ENGINES[name].title} cannot run this model: give an ONNX file")
     return names
 
 
 def _measure_engine(name: str, job: Job, inputs: Arrays, seconds: float) -> _Measurement:
     try:
         start = time.perf_counter()
-        call = ENGINES[name][0](job, inputs)
+        call = ENGINES[name].prepare(job, inputs)
         return _measure(call, seconds, time.perf_counter() - start)
     except Exception as error:  # each engine has error types of its own
-        raise ValueError(f"{_TITLES[name]} failed: {describe_error(error)}") from error
+        raise ValueError(f"{ENGINES[name].title} failed: {describe_error(error)}") from error
 
 
 def _measure(call: Call, budget: float, load_seconds: float) -> _Measurement:

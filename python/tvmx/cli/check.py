@@ -7,8 +7,9 @@ from typing import Protocol, cast
 
 import numpy as np
 
+from tvmx.cli.arrays import Arrays
 from tvmx.cli.execute import DIFFERS, Result
-from tvmx.cli.job import Arrays, Job
+from tvmx.cli.job import Job
 from tvmx.cli.run import running
 from tvmx.comparing import differences
 

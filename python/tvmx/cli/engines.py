@@ -1,9 +1,10 @@
-"""The other engines that can run a model. Each returns a call of it on the given inputs."""
+"""The other engines that can run a model."""
 
 import functools
 import importlib
 import importlib.util
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
@@ -11,11 +12,19 @@ import tvm
 from tvm import relax
 
 from tvmx._native import core
-from tvmx.cli.job import Arrays, Job
-from tvmx.frontend.sources import import_model
+from tvmx.cli.arrays import Arrays
+from tvmx.cli.job import Job
+from tvmx.frontend.sources import Format, import_model
 from tvmx.runtime.arrays import as_array, flatten
 
 Call = Callable[[], list[Any]]
+
+
+@dataclass(frozen=True)
+class Engine:
+    title: str
+    prepare: Callable[[Job, Arrays], Call]  # returns a call of the model on those inputs
+    formats: tuple[Format, ...]
 
 
 def require(package: str) -> ModuleType:
@@ -58,9 +67,8 @@ def _openvino(job: Job, inputs: Arrays) -> Call:
     return lambda: list(request.infer(inputs, share_inputs=True, share_outputs=True).values())
 
 
-# Each with the formats that it takes.
-ENGINES: dict[str, tuple[Callable[[Job, Arrays], Call], tuple[str, ...]]] = {
-    "tvm": (_stock_tvm, ("onnx", "torch", "relax")),
-    "onnxruntime": (_onnxruntime, ("onnx",)),
-    "openvino": (_openvino, ("onnx",)),
+ENGINES = {
+    "tvm": Engine("stock TVM", _stock_tvm, ("onnx", "torch", "relax")),
+    "onnxruntime": Engine("ONNX Runtime", _onnxruntime, ("onnx",)),
+    "openvino": Engine("OpenVINO", _openvino, ("onnx",)),
 }

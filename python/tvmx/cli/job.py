@@ -2,15 +2,14 @@
 
 import json
 import re
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-import numpy as np
 from tvm.target import Target, codegen
 
+from tvmx.cli.arrays import Arrays, made_up, read_arrays
 from tvmx.cli.example import example_network
 from tvmx.comparing import TOLERANCES
 from tvmx.compiling import compile
@@ -19,8 +18,6 @@ from tvmx.frontend.sources import Format, format_of
 from tvmx.kernel.precision import Precision
 from tvmx.runtime.model import Model, load
 from tvmx.runtime.signature import TensorSpec, check_inputs, in_order
-
-Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -80,40 +77,16 @@ class Job:
 
     def arrays(self, specs: Sequence[TensorSpec]) -> Arrays:
         """Return the inputs by name, in the model's order."""
+        if self.inputs:
+            args, named = read_arrays(self.inputs)
+        else:
+            args, named = [], made_up(specs, self.shapes, self.dynamic)
         try:
-            values = in_order(specs, *(_read(self.inputs) if self.inputs else self._made_up(specs)))
+            values = in_order(specs, args, named)
         except TypeError as error:
             raise ValueError(str(error)) from error
         check_inputs(specs, [TensorSpec("", value.shape, value.dtype.name) for value in values])
         return {spec.name: value for spec, value in zip(specs, values, strict=True)}
-
-    def _made_up(self, specs: Sequence[TensorSpec]) -> tuple[list[np.ndarray], Arrays]:
-        """Integers are zeros and ones, which are valid as masks, token ids and most indices."""
-        random, shapes, arrays = np.random.default_rng(0), self.shapes, {}
-        sizes: dict[int | str, int] = {}
-        for spec in specs:
-            sizes.update(zip(spec.shape or (), shapes.get(spec.name, ()), strict=False))
-        sizes.pop("?", None)
-
-        def size(axis: int, dimension: int | str) -> int:
-            if isinstance(dimension, int) or dimension.isdecimal():
-                return int(dimension)
-            if dimension not in sizes and " + " in dimension:
-                return sum(size(axis, term) for term in dimension.split(" + "))
-            default = self.dynamic if axis else 1
-            return default if dimension == "?" else sizes.setdefault(dimension, default)
-
-        for spec in specs:
-            shape = shapes.get(spec.name) or [size(*pair) for pair in enumerate(spec.shape or ())]
-            values: np.ndarray
-            if "float" in spec.dtype:
-                values = random.standard_normal(shape)
-            else:
-                values = np.ones(shape) if "mask" in spec.name else random.integers(0, 2, shape)
-            arrays[spec.name] = np.asarray(values, spec.dtype)
-        if unknown := shapes.keys() - arrays.keys():
-            raise ValueError(f"--shape names {sorted(unknown)}, but the inputs are {list(arrays)}")
-        return [], arrays
 
 
 def check_output(path: Path, job: Job) -> None:
@@ -122,23 +95,6 @@ def check_output(path: Path, job: Job) -> None:
         raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")
     if path.exists() and any(read and path.samefile(read) for read in (job.model, job.inputs)):
         raise ValueError(f"writing {path} would overwrite what the command reads")
-
-
-def write_arrays(file: Path | BinaryIO, arrays: Arrays) -> None:
-    """Write an .npz file. `np.savez` would take some names for its own arguments."""
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
-
-
-def _read(path: Path) -> tuple[list[np.ndarray], Arrays]:
-    try:
-        with path.open("rb") as file:
-            content = np.load(file)
-            return ([content], {}) if isinstance(content, np.ndarray) else ([], dict(content))
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path} is not an .npy or .npz file of numbers") from error
 
 
 def _parse_target(text: str) -> Target:

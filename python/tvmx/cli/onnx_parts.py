@@ -12,8 +12,9 @@ from onnx import helper, numpy_helper
 from onnx.external_data_helper import uses_external_data
 from onnx.reference import ReferenceEvaluator
 
+from tvmx.cli.arrays import Arrays
 from tvmx.cli.engines import onnxruntime_session
-from tvmx.cli.job import Arrays, Job
+from tvmx.cli.job import Job
 from tvmx.compiling import compile
 from tvmx.errors import describe_error
 from tvmx.frontend.onnx.importer import describe_node

@@ -12,9 +12,10 @@ from pathlib import Path
 import onnx
 import tvm
 
+from tvmx.cli.arrays import Arrays, write_arrays
 from tvmx.cli.execute import Result
 from tvmx.cli.isolated import isolated
-from tvmx.cli.job import Arrays, Job, check_output, write_arrays
+from tvmx.cli.job import Job, check_output
 from tvmx.cli.onnx_parts import OnnxGraph
 from tvmx.comparing import Difference, differences
 from tvmx.compiling import compile

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tvmx.cli.arrays import write_arrays
 from tvmx.cli.execute import Result
-from tvmx.cli.job import Job, check_output, write_arrays
+from tvmx.cli.job import Job, check_output
 from tvmx.errors import describe_error
 from tvmx.runtime.files import replacing
 from tvmx.runtime.signature import TensorSpec

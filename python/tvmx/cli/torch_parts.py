@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch.export.graph_signature import InputKind
 
-from tvmx.cli.job import Arrays, Job
+from tvmx.cli.arrays import Arrays
+from tvmx.cli.job import Job
 from tvmx.compiling import compile_imported
 from tvmx.frontend.modules import with_shapes
 from tvmx.frontend.torch.programs import import_nodes, output_nodes, read_program

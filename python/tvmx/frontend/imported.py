@@ -1,13 +1,15 @@
 """What every importer returns, and what it raises."""
 
+import contextlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tvm import IRModule, ir, relax, tirx
 
-from tvmx.errors import plain_numbers
+from tvmx.errors import describe_error, plain_numbers
 from tvmx.runtime.signature import UNKNOWN, Limit, TensorSpec
 
 Shapes = Mapping[str, Sequence[int]]
@@ -15,6 +17,23 @@ Shapes = Mapping[str, Sequence[int]]
 
 class ModelError(ValueError):
     """A model cannot be read, or uses something that tvmx does not support."""
+
+
+@contextlib.contextmanager
+def importing(node: str) -> Iterator[None]:
+    """Raise any error inside as a ModelError that names the node."""
+    try:
+        yield
+    except Exception as error:  # TVM's converters and the checks of an op raise every kind
+        reason = " ".join(describe_error(error).split())
+        raise ModelError(f"cannot import {node}: {reason}") from error
+
+
+def refuse_unsupported(ops: Iterable[str]) -> None:
+    """Take the op of each node that has no conversion, and name them all in one error."""
+    if counts := Counter(ops):
+        listed = (f"{op} ({n} node{'s' * (n > 1)})" for op, n in sorted(counts.items()))
+        raise ModelError(f"the model has unsupported ops: {', '.join(listed)}")
 
 
 @dataclass(frozen=True)

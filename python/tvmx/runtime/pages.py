@@ -30,12 +30,9 @@ def prefer_huge_pages(tensor: Tensor) -> None:
 def unmap_saved_weights(library: Path) -> None:
     """TVM has copied a loaded library's weights, so its own pages of them need not stay."""
     handle = ctypes.CDLL(str(library), os.RTLD_NOLOAD)
-    blob = ctypes.c_uint64.in_dll(handle, WEIGHTS_SYMBOL)
-    start, end = (
-        ctypes.addressof(blob),
-        ctypes.addressof(blob) + blob.value,
-    )  # it starts with its size
-    first_page, last_page = -(-start // mmap.PAGESIZE), end // mmap.PAGESIZE
+    size = ctypes.c_uint64.in_dll(handle, WEIGHTS_SYMBOL)  # the weights start with their size
+    start = ctypes.addressof(size)
+    first_page, last_page = -(-start // mmap.PAGESIZE), (start + size.value) // mmap.PAGESIZE
     if first_page < last_page:
         _advise(first_page * mmap.PAGESIZE, last_page * mmap.PAGESIZE, mmap.MADV_DONTNEED)
     _libc.dlclose(ctypes.c_void_p(handle._handle))

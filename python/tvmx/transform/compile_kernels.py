@@ -2,13 +2,13 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import tvm_ffi
 from tvm import IRModule, ir, relax, tirx
 from tvm.ir.transform import Pass, PassContext, module_pass
 from tvm.runtime import Module
 from tvm.target import Target
 
 from tvmx._native import core
+from tvmx.kernel.walk import nodes
 
 # A module of fewer statements takes about as long to start as to compile.
 MIN_STATEMENTS = 300
@@ -58,11 +58,8 @@ def _standalone_kernels(mod: IRModule) -> dict[ir.GlobalVar, int]:
     sizes = {}
     for name, func in mod.functions_items():
         if isinstance(func, tirx.PrimFunc):
-            stores: list[tirx.Stmt] = []
-            callees: list[ir.GlobalVar] = []
-            visitors = [(tirx.BufferStore, stores.append), (ir.GlobalVar, callees.append)]
-            tvm_ffi.structural_walk(func.body, visitors)
+            callees = nodes(func.body, ir.GlobalVar)
             if callees or "global_symbol" not in func.attrs or "target" in func.attrs:
                 return {}
-            sizes[name] = len(stores)
+            sizes[name] = len(nodes(func.body, tirx.BufferStore))
     return sizes

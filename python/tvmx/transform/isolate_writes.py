@@ -7,8 +7,7 @@ from tvm.relax.expr_functor import PyExprMutator, mutator
 
 from tvmx.errors import calls_in
 from tvmx.legalize.table import has_lowering, is_tensor, known_shape
-
-_IN_PLACE = ("relax.call_tir_inplace", "relax.call_inplace_packed")
+from tvmx.transform.rewriter import IN_PLACE
 
 
 def IsolateWrites() -> Pass:
@@ -39,8 +38,8 @@ def _written(mod: IRModule) -> set[Expr]:
     for _, call in calls_in(mod):
         if not isinstance(call.op, Op):
             (passed if call.op.ty.purity else direct).extend(call.args)
-        elif call.op.name in _IN_PLACE:
-            args = call.args[1].fields if call.op.name == _IN_PLACE[0] else call.args[1:]
+        elif call.op.name in IN_PLACE:
+            args = call.args[1].fields if "call_tir" in call.op.name else call.args[1:]
             direct += [args[int(n)] for n in call.attrs.inplace_indices if n >= 0]
     if not direct:
         return set()

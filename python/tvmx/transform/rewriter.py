@@ -15,7 +15,7 @@ from tvmx.kernel.index import Index, as_expr, as_index, is_static
 Rule = Callable[["Graph", ir.Expr], ir.Expr | None]
 
 _LEFT_ALONE = ("Primitive", "Composite", "Codegen", "SkipOptimization")
-_IN_PLACE = ("relax.call_tir_inplace", "relax.call_inplace_packed")
+IN_PLACE = ("relax.call_tir_inplace", "relax.call_inplace_packed")
 
 
 class Graph:
@@ -110,7 +110,7 @@ def ApplyRules(rules: Sequence[Rule], name: str) -> Pass:
     def run(mod: IRModule, _: PassContext) -> IRModule:
         def rebuild(block: relax.DataflowBlock) -> relax.DataflowBlock:
             # Rules turn copies into aliases, which a call that writes in place would notice.
-            if any(op_name(binding.value) in _IN_PLACE for binding in block.bindings):
+            if any(op_name(binding.value) in IN_PLACE for binding in block.bindings):
                 return block
             return Graph(mod, rules).rebuild(block)
 

@@ -4,6 +4,7 @@ import tvm_ffi
 from tvm import ir, relax, tirx
 
 from tvmx.kernel.index import is_static, product
+from tvmx.kernel.report import SCHEDULED
 from tvmx.kernel.stages import NotStagedError, read_stages
 from tvmx.transform.rewriter import Graph, array_of, is_constant, op_name, shape_of, tensor_dtype
 
@@ -83,7 +84,7 @@ def raise_scalar_bounds(graph: Graph, call: ir.Expr) -> ir.Expr | None:
     if not (tensors and len(operands) == 2 and operands[1].ty.ndim == 0):
         return None
     func = graph.mod[call.args[0]]
-    if "tirx.is_scheduled" in func.attrs or not tvm_ffi.structural_equal(call.ty, operands[0].ty):
+    if SCHEDULED in func.attrs or not tvm_ffi.structural_equal(call.ty, operands[0].ty):
         return None
     try:
         stage, *others = read_stages(func).stages

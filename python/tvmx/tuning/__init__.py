@@ -1,6 +1,6 @@
-"""Tuning: the search, its records, and the pass that applies them. `tvmx.tune` starts it."""
+"""The search for faster kernels, which writes `tvmx.records`. `tvmx.tune` starts it."""
 
-from tvmx.tuning.database import load_database
+from tvmx.records.database import load_database
 from tvmx.tuning.postproc import Obstacle, ParallelVectorizeUnroll, Skips, Step
 
 __all__ = ["Obstacle", "ParallelVectorizeUnroll", "Skips", "Step", "load_database"]

@@ -15,11 +15,11 @@ from tvmx.cpu.generate import Generated
 from tvmx.cpu.schedule import schedule_kernel
 from tvmx.cpu.vectors import element_type
 from tvmx.pipeline import backend_for
+from tvmx.records.candidate import Candidate, with_schedule
+from tvmx.records.workload import Workload
 from tvmx.target import describe_cpu
-from tvmx.tuning.candidate import Candidate, with_schedule
 from tvmx.tuning.inputs import Inputs
 from tvmx.tuning.processes import SetupError
-from tvmx.tuning.workload import Workload
 
 
 @dataclass(frozen=True)

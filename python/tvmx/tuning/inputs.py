@@ -7,6 +7,8 @@ import numpy as np
 import tvm_ffi
 from tvm import ir, sym, tirx
 
+from tvmx.kernel.walk import nodes
+
 _SAFE_LIMIT = 2  # zeros and ones serve as most indices, counts and masks
 _NARROW_LIMIT = 100
 
@@ -51,9 +53,7 @@ def _index_limits(func: tirx.PrimFunc) -> dict[ir.Var, int]:
 
     def note(buffer: ir.Var, indices: list[ir.Expr]) -> None:
         for index, extent in zip(indices, buffer.ty.shape, strict=False):
-            loads: list[ir.TensorLoad] = []
-            tvm_ffi.structural_walk(index, (ir.TensorLoad, loads.append))
-            for source in {load.source for load in loads}:
+            for source in {load.source for load in nodes(index, ir.TensorLoad)}:
                 limit = int(extent) if _stays_within(index, source, extent) else _SAFE_LIMIT
                 limits[source] = min(limit, limits.get(source, limit))
 

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from tvmx.cpu.generate import Generated, generate
 from tvmx.kernel.report import read_report
 from tvmx.kernel.stages import NotStagedError
+from tvmx.records.candidate import Candidate
+from tvmx.records.journal import Trial
+from tvmx.records.workload import Workload
 from tvmx.target import describe_cpu
-from tvmx.tuning.candidate import Candidate
-from tvmx.tuning.journal import Trial
-from tvmx.tuning.workload import Workload
 
 Decision = tuple[str, str]  # a choice's name and an option's label
 Decisions = frozenset[Decision]

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import tvm
 
+from tvmx.records.candidate import Candidate
+from tvmx.records.journal import Journal, Trial
 from tvmx.tuning import measure
 from tvmx.tuning.artifact import Artifact, build_artifact
-from tvmx.tuning.candidate import Candidate
-from tvmx.tuning.journal import Journal, Trial
 from tvmx.tuning.processes import Failure, Job, Pool
 from tvmx.tuning.remote import Tracker
 from tvmx.tuning.task import Task, constant_bytes

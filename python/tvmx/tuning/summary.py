@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tvmx.tuning.candidate import Candidate
+from tvmx.records.candidate import Candidate
 from tvmx.tuning.task import Task
 
 

@@ -11,13 +11,13 @@ from tvm.target import Target
 
 from tvmx.cpu.weights import constant_params
 from tvmx.kernel.report import SCHEDULED
+from tvmx.records.candidate import Candidate
+from tvmx.records.journal import History, Journal, Trial
+from tvmx.records.workload import Workload
 from tvmx.tuning.artifact import Artifact
-from tvmx.tuning.candidate import Candidate
 from tvmx.tuning.inputs import Inputs
-from tvmx.tuning.journal import History, Journal, Trial
 from tvmx.tuning.options import OptionSearch
 from tvmx.tuning.traces import TraceSearch
-from tvmx.tuning.workload import Workload
 
 _LEAST_PROSPECT = 0.15  # of a search that is far behind, against 1 for the one that leads
 

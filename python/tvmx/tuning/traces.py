@@ -16,11 +16,11 @@ from tvm import s_tir
 from tvm.s_tir import meta_schedule as ms
 from tvm.target import Target
 
+from tvmx.records.candidate import Candidate, drops_nan
+from tvmx.records.journal import MALFORMED, Trial
+from tvmx.records.workload import Workload, copy_of, kernel_in
 from tvmx.target import describe_gpu
-from tvmx.tuning.candidate import Candidate, drops_nan
-from tvmx.tuning.journal import MALFORMED, Trial
 from tvmx.tuning.postproc import Skips, made_safe
-from tvmx.tuning.workload import Workload, copy_of, kernel_in
 
 _SAMPLED_FIRST = 8  # trials, before any is mutated
 _SAMPLED_SHARE = 0.2  # after that

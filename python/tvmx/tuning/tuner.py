@@ -24,10 +24,10 @@ from tvmx.frontend.imported import Shapes
 from tvmx.frontend.sources import import_model
 from tvmx.kernel.precision import Precision
 from tvmx.pipeline import phases_before_records
+from tvmx.records.database import load_database
+from tvmx.records.journal import open_journal
 from tvmx.target import TargetLike
 from tvmx.terminal import showing_status
-from tvmx.tuning.database import load_database
-from tvmx.tuning.journal import open_journal
 from tvmx.tuning.processes import OutOfTimeError, Pool
 from tvmx.tuning.remote import Tracker
 from tvmx.tuning.rounds import Rounds

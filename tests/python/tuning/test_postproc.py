@@ -12,10 +12,10 @@ from tvm.script import tirx as T
 
 import tvmx
 from irregular import KINDS, kernel, loops_of, results, run_backwards
+from tvmx.records.workload import Workload, copy_of
 from tvmx.target import resolve_target
 from tvmx.tuning import Obstacle, ParallelVectorizeUnroll, Skips, Step
 from tvmx.tuning.traces import TraceSearch
-from tvmx.tuning.workload import Workload, copy_of
 
 STOCK = ms.postproc.RewriteParallelVectorizeUnroll
 TARGET = tvm.target.Target({"kind": "llvm", "num-cores": 2})

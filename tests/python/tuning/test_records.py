@@ -17,14 +17,14 @@ from executing import compiled, floats, module_of, type_of
 from irregular import kernel, loops_of
 from tvmx.driver import run_phases
 from tvmx.pipeline import phases_before_records
+from tvmx.records.candidate import Candidate, with_schedule
+from tvmx.records.journal import FILE_NAME, Trial, open_journal, read_histories
+from tvmx.records.workload import Workload
 from tvmx.target import resolve_target
 from tvmx.tuning import load_database
-from tvmx.tuning.candidate import Candidate, with_schedule
-from tvmx.tuning.journal import FILE_NAME, Trial, open_journal, read_histories
 from tvmx.tuning.options import OptionSearch
 from tvmx.tuning.task import find_tasks
 from tvmx.tuning.traces import TraceSearch
-from tvmx.tuning.workload import Workload
 
 X, W = floats(24, 32), floats(32, 48)
 LAYER = module_of(lambda x: op.nn.relu(op.matmul(x, relax.const(W))), type_of(X))

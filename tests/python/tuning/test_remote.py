@@ -10,7 +10,7 @@ from tvm.rpc.tracker import Tracker as TrackerProcess
 
 import tvmx
 from irregular import kernel
-from tvmx.tuning.journal import FILE_NAME, read_histories
+from tvmx.records.journal import FILE_NAME, read_histories
 from tvmx.tuning.remote import Tracker
 from tvmx.tuning.rounds import Rounds
 

@@ -21,15 +21,15 @@ import tvmx
 from executing import module_of, symbolic
 from irregular import kernel, results
 from onnx_graphs import dense
+from tvmx.records.candidate import Candidate
+from tvmx.records.journal import FILE_NAME, read_histories
+from tvmx.records.workload import Workload
 from tvmx.target import resolve_target
 from tvmx.tuning import measure
 from tvmx.tuning.artifact import build_artifact
-from tvmx.tuning.candidate import Candidate
 from tvmx.tuning.inputs import Inputs
-from tvmx.tuning.journal import FILE_NAME, read_histories
 from tvmx.tuning.processes import Job
 from tvmx.tuning.rounds import Rounds
-from tvmx.tuning.workload import Workload
 from tvmx_cli import app
 
 
@@ -40,6 +40,11 @@ def one_builder(monkeypatch):
 
 def trials_in(folder):
     return [t for history in read_histories(folder / FILE_NAME).values() for t in history.trials]
+
+
+def workers_left():
+    """Other tests leave the standard library's fork server behind."""
+    return [p for p in psutil.Process().children() if "multiprocessing" not in str(p.cmdline())]
 
 
 def is_alive(process):
@@ -64,7 +69,7 @@ def test_a_crash_a_hang_and_ctrl_c_cost_one_trial_each(tmp_path, monkeypatch, ca
     with pytest.raises(KeyboardInterrupt):
         tvmx.tune(func, "llvm", tmp_path, max_trials=99)
     signal.signal(signal.SIGINT, handler)
-    assert not psutil.Process().children()
+    assert not workers_left()
     assert [trial.error for trial in trials_in(tmp_path)] == [
         *(None, None),
         *("running: crashed (Killed)", "running: gave no answer in 0 s"),
@@ -160,7 +165,7 @@ def test_kernels_that_cannot_be_tuned_say_why(tmp_path, capsys):
 def test_the_time_budget_ends_the_search(tmp_path, capsys):
     tvmx.tune(kernel(["map"]), "llvm", tmp_path, seconds=0.01)
     assert "default: out of time" in capsys.readouterr().out
-    assert not psutil.Process().children()
+    assert not workers_left()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ standard. A node that has none is refused by name.
 """
 
 import functools
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from pathlib import Path
 
@@ -13,9 +13,15 @@ import numpy as np
 import onnx
 from tvm import ir, relax, tirx
 
-from tvmx.errors import describe_error
 from tvmx.frontend.assembling import emit_block, main_module, one_or_tuple
-from tvmx.frontend.imported import Imported, ModelError, Shapes, described
+from tvmx.frontend.imported import (
+    Imported,
+    ModelError,
+    Shapes,
+    described,
+    importing,
+    refuse_unsupported,
+)
 from tvmx.frontend.onnx import schemas, stock
 from tvmx.frontend.onnx.converters import CONVERTERS
 from tvmx.frontend.onnx.inputs import dtype_named, parameters
@@ -75,12 +81,9 @@ class _Importer:
 
     def _nodes(self, nodes: Iterable[onnx.NodeProto], scope: Scope, opsets: Opsets) -> None:
         for node in nodes:
-            try:
+            with importing(describe_node(node)):
                 inputs = [_look_up(scope, name) if name else None for name in node.input]
                 outputs = self._node(node, inputs, scope, opsets)
-            except Exception as error:  # TVM's converters and ONNX's checks raise every kind
-                reason = " ".join(describe_error(error).split())
-                raise ModelError(f"cannot import {describe_node(node)}: {reason}") from error
             scope.update(zip(node.output, outputs, strict=False))
 
     def _node(
@@ -218,14 +221,12 @@ def _check_supported(model: onnx.ModelProto) -> None:
     if opsets.get("", 1) > onnx.defs.onnx_opset_version():
         raise ModelError(f"the model's opset, {opsets['']}, needs a newer onnx package")
     functions = {(function.domain, function.name) for function in model.functions}
-    counts = Counter((domain_of(node), node.op_type) for node in _all_nodes(model))
-    missing = [
-        f"{domain}{domain and '.'}{op} ({count} node{'s' * (count > 1)})"
-        for (domain, op), count in sorted(counts.items())
+    ops = ((domain_of(node), node.op_type) for node in _all_nodes(model))
+    refuse_unsupported(
+        f"{domain}.{op}" if domain else op
+        for domain, op in ops
         if (domain, op) not in functions
-        and not (domain == "" and op in (*CONVERTERS, "If"))
+        and not (domain == "" and (op in CONVERTERS or op == "If"))
         and not stock.has_converter(domain, op)
         and not schemas.has_definition(schemas.find_schema(domain, op, opsets.get(domain, 1)))
-    ]
-    if missing:
-        raise ModelError(f"the model has unsupported ops: {', '.join(missing)}")
+    )

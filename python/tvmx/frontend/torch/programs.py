@@ -5,7 +5,6 @@ import math
 import operator
 import warnings
 import zipfile
-from collections import Counter
 from pathlib import Path
 from typing import TypeAlias
 
@@ -18,7 +17,7 @@ from torch.fx import Node
 from tvm import ir
 
 from tvmx.errors import describe_error
-from tvmx.frontend.imported import Imported, ModelError, Shapes, described
+from tvmx.frontend.imported import Imported, ModelError, Shapes, described, refuse_unsupported
 from tvmx.frontend.modules import with_shapes
 from tvmx.frontend.torch.step import CONVERTERS
 from tvmx.frontend.torch.translate import Translator, constant, is_size
@@ -94,12 +93,9 @@ def import_nodes(program: ExportedProgram, outputs: list[Node]) -> Imported:
         for node in program.graph.nodes
         if node.op == "call_function" and not is_size(node) and node.target not in _ASSUMPTIONS
     ]
-    counts = Counter(
+    refuse_unsupported(
         str(n.target) for n in nodes if n.target not in CONVERTERS and n.target != operator.getitem
     )
-    if counts:
-        listed = (f"{op} ({n} node{'s' * (n > 1)})" for op, n in sorted(counts.items()))
-        raise ModelError(f"the model has unsupported ops: {', '.join(listed)}")
     translator, inputs, weights = Translator(), input_nodes(program), _weights(program)
     copies: dict[tuple[object, ...], ir.Expr] = {}
     try:

@@ -11,9 +11,8 @@ import tvm
 from torch.fx import Node
 from tvm import IRModule, ir, relax, tirx
 
-from tvmx.errors import describe_error
 from tvmx.frontend.assembling import main_module, one_or_tuple
-from tvmx.frontend.imported import ModelError, identifier
+from tvmx.frontend.imported import identifier, importing
 from tvmx.frontend.torch import layers, movement, pointwise  # noqa: F401 - fill CONVERTERS
 from tvmx.frontend.torch.step import CONVERTERS, Step, dtype_name, require
 from tvmx.kernel.index import as_expr, as_index, greatest, least, same_shape
@@ -64,12 +63,8 @@ class Translator:
     ) -> IRModule:
         def body(builder: relax.BlockBuilder) -> ir.Expr:
             for node in nodes:
-                try:
+                with importing(f"{node.target} node {node.name!r}"):
                     self.values[node] = self._translate(builder, node)
-                except Exception as error:  # TVM's checks of an op raise every kind
-                    reason = " ".join(describe_error(error).split())
-                    message = f"cannot import {node.target} node {node.name!r}: {reason}"
-                    raise ModelError(message) from error
             return one_or_tuple([self.values[node] for node in outputs])
 
         return main_module(params, body)

@@ -13,9 +13,9 @@ from tvm.target import Target
 
 from tvmx.cpu.weights import constant_params
 from tvmx.kernel.report import SCHEDULED, with_records, with_remark
-from tvmx.tuning.candidate import with_schedule
-from tvmx.tuning.database import listed_records
-from tvmx.tuning.workload import Workload, code_of, copy_of, kernel_in
+from tvmx.records.candidate import with_schedule
+from tvmx.records.database import listed_records
+from tvmx.records.workload import Workload, code_of, copy_of, kernel_in
 
 _log = logging.getLogger(__name__)
 

@@ -18,8 +18,8 @@ import tvm
 from tvm.target import Target
 
 from tvmx.errors import describe_error
-from tvmx.tuning.candidate import Candidate
-from tvmx.tuning.workload import Workload
+from tvmx.records.candidate import Candidate
+from tvmx.records.workload import Workload
 
 _log = logging.getLogger(__name__)
 

@@ -12,8 +12,9 @@ from tvm.target import Target
 from tvmx.cuda.schedule import ready_to_print
 from tvmx.kernel.extremes import with_nan_kept
 from tvmx.kernel.report import DECISIONS, with_remark, with_report
+from tvmx.kernel.walk import nodes
+from tvmx.records.workload import copy_of, kernel_in
 from tvmx.target import describe_gpu
-from tvmx.tuning.workload import copy_of, kernel_in
 
 
 @dataclass(frozen=True)
@@ -57,27 +58,17 @@ def with_schedule(func: tirx.PrimFunc, schedule: s_tir.Schedule, target: Target)
 
 def drops_nan(func: tirx.PrimFunc) -> bool:
     """TVM lowers a reduction across GPU threads only with its own max and min."""
-    threads: list[tirx.IterVar | None] = []
-    reductions: list[s_tir.SBlock] = []
-    tvm_ffi.structural_walk(
-        func.body,
-        [
-            (tirx.For, lambda loop: threads.append(loop.thread_binding)),
-            (s_tir.SBlock, lambda block: None if block.init is None else reductions.append(block)),
-        ],
-    )
+    if all(loop.thread_binding is None for loop in nodes(func.body, tirx.For)):
+        return False
     # Every other reduction has had its start split off by then.
+    reductions = [block for block in nodes(func.body, s_tir.SBlock) if block.init is not None]
     bodies = [func.with_body(block.body) for block in reductions]
-    return any(thread is not None for thread in threads) and not all(
-        tvm_ffi.structural_equal(with_nan_kept(body), body) for body in bodies
-    )
+    return not all(tvm_ffi.structural_equal(with_nan_kept(body), body) for body in bodies)
 
 
 def _inline_if_plain(let: tirx.Let) -> ir.Expr:
     """TVM may fail to lower an unrolled Let. Inlining nested ones would multiply the code."""
-    selects: list[tirx.Select] = []
-    tvm_ffi.structural_walk(let.value, (tirx.Select, selects.append))
-    if selects:
+    if nodes(let.value, tirx.Select):
         return let
     return tvm_ffi.structural_map(
         let.body, (ir.Var, lambda v: let.value if v.same_as(let.var) else v)

@@ -9,8 +9,8 @@ from typing import TypeAlias
 import tvm_ffi
 from tvm.s_tir import meta_schedule as ms
 
+from tvmx.records.journal import MALFORMED, read_histories, records_file
 from tvmx.runtime.files import digest, file_digest
-from tvmx.tuning.journal import MALFORMED, read_histories, records_file
 
 _log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from tvm.target import Target
 
 from tvmx.building import build, with_machine_code
 from tvmx.cache import Cache, cache_key
-from tvmx.driver import Phase, run_phases, run_step
+from tvmx.driver import Phase, is_observed, run_phases, run_step
 from tvmx.frontend.imported import Imported, Shapes
 from tvmx.frontend.sources import importer_for
 from tvmx.kernel.precision import Precision
@@ -40,8 +40,6 @@ def compile(
     `database` are as for `build`.
     """
     importer, shapes, target = importer_for(model), shapes or {}, target_for(target, threads)
-    # Instruments are there to see the passes run.
-    use_cache = cache and not PassContext.current().instruments
 
     def current_key() -> str | None:
         content, records = importer.fingerprint(model), records_fingerprint(database)
@@ -49,7 +47,7 @@ def compile(
             cache_key(content, records, target, shapes, precision) if content and records else None
         )
 
-    key = current_key() if use_cache else None
+    key = current_key() if cache and not is_observed() else None
     if key and (saved := Cache().get(key)):
         _log.info("loading from the cache")
         return Model(saved, saved.manifest, threads).prepare()

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from tvm import IRModule, relax, tirx
 from tvm.ir import Call, GlobalVar
-from tvm.ir.transform import Pass, Sequential
+from tvm.ir.transform import Pass, PassContext, Sequential
 from tvm.target import Target
 
 from tvmx.errors import CompileError, OpError, calls_in, describe_call, describe_error
@@ -40,6 +40,11 @@ def dump_phases(folder: str | os.PathLike[str]) -> Iterator[None]:
         yield
     finally:
         _dump_folder.reset(token)
+
+
+def is_observed() -> bool:
+    """Whether someone is waiting to see the passes run, through dumps or instruments."""
+    return _dump_folder.get() is not None or bool(PassContext.current().instruments)
 
 
 def run_phases(

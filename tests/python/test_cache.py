@@ -67,6 +67,13 @@ def test_every_option_and_version_is_in_the_key(builds, monkeypatch):
     assert len(builds) == 6
 
 
+def test_a_cached_model_is_compiled_again_for_a_dump(tmp_path):
+    assert_compiles(dense())
+    with tvmx.dump_phases(tmp_path):
+        assert_compiles(dense())
+    assert (tmp_path / "7-lower.py").exists()
+
+
 def test_it_can_be_turned_off(cache_folder):
     assert_compiles(dense(), cache=False)
     assert not list(cache_folder.iterdir())

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tvmx.runtime.signature import UNKNOWN, TensorSpec
+from tvmx.runtime.signature import UNKNOWN, TensorSpec, in_order
 
 Arrays = dict[str, np.ndarray]
 
@@ -20,17 +20,37 @@ def write_arrays(file: Path | BinaryIO, arrays: Arrays) -> None:
                 np.save(member, array)
 
 
-def read_arrays(path: Path) -> tuple[list[np.ndarray], Arrays]:
-    """Return the array of an .npy file, by position, and those of an .npz file, by name."""
+def read_arrays(path: Path, specs: Sequence[TensorSpec]) -> list[np.ndarray]:
+    """Return an array for each input, from an .npy or .npz file."""
+    complaint = f"{path} is not an .npy or .npz file of numbers"
     try:
         with path.open("rb") as file:
             content = np.load(file)
-            return ([content], {}) if isinstance(content, np.ndarray) else ([], dict(content))
+            named = {"arr_0": content} if isinstance(content, np.ndarray) else dict(content)
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path} is not an .npy or .npz file of numbers") from error
+        raise ValueError(complaint) from error
+    if not all(isinstance(array, np.ndarray) for array in named.values()):  # another kind of zip
+        raise ValueError(complaint)
+    # `np.savez` makes up these names for the arrays that it gets by position.
+    unnamed = [f"arr_{index}" for index in range(len(named))]
+    is_positional = list(named) == unnamed and named.keys() != {spec.name for spec in specs}
+    try:
+        arrays = in_order(specs, *(([*named.values()], {}) if is_positional else ([], named)))
+    except TypeError as error:
+        raise ValueError(str(error)) from error
+    return list(map(_as_written, arrays, specs))
 
 
-def made_up(specs: Sequence[TensorSpec], shapes: Mapping[str, list[int]], dynamic: int) -> Arrays:
+def _as_written(array: np.ndarray, spec: TensorSpec) -> np.ndarray:
+    """NumPy saves bfloat16 as untyped pairs of bytes, and other engines ignore a byte order."""
+    if spec.dtype == "bfloat16" and array.dtype == "V2":
+        return array.view(spec.dtype)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def made_up(
+    specs: Sequence[TensorSpec], shapes: Mapping[str, list[int]], dynamic: int
+) -> list[np.ndarray]:
     """Integers are zeros and ones, which are valid as masks, token ids and most indices."""
     random, arrays = np.random.default_rng(0), {}
     sizes: dict[int | str, int] = {}
@@ -56,4 +76,4 @@ def made_up(specs: Sequence[TensorSpec], shapes: Mapping[str, list[int]], dynami
         arrays[spec.name] = np.asarray(values, spec.dtype)
     if unknown := shapes.keys() - arrays.keys():
         raise ValueError(f"--shape names {sorted(unknown)}, but the inputs are {list(arrays)}")
-    return arrays
+    return list(arrays.values())

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
@@ -54,6 +55,8 @@ def _onnxruntime(job: Job, inputs: Arrays) -> Call:
 
 
 def _openvino(job: Job, inputs: Arrays) -> Call:
+    # Importing OpenVINO would report its use over the network. It does without this package.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     openvino = require("openvino").Core()
     network = openvino.read_model(str(job.model))
     if job.shapes:

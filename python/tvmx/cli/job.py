@@ -17,7 +17,7 @@ from tvmx.errors import describe_error
 from tvmx.frontend.sources import Format, format_of
 from tvmx.kernel.precision import Precision
 from tvmx.runtime.model import Model, load
-from tvmx.runtime.signature import TensorSpec, check_inputs, in_order
+from tvmx.runtime.signature import TensorSpec, check_inputs
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Job:
     def shapes(self) -> dict[str, list[int]]:
         shapes = {}
         for text in self.shape or ():
-            if not (match := re.fullmatch(r"(.+)=\[?((?:\d+ *[x,] *)*\d+)?\]?", text)):
+            if not (match := re.fullmatch(r"(.+)=[\[(]?((?:\d+ *[xX,] *)*\d+)?[\])]?", text)):
                 raise ValueError(f"--shape must be like NAME=1x3x224x224, not {text!r}")
             shapes[match[1]] = [int(size) for size in re.findall(r"\d+", match[2] or "")]
         return shapes
@@ -78,13 +78,9 @@ class Job:
     def arrays(self, specs: Sequence[TensorSpec]) -> Arrays:
         """Return the inputs by name, in the model's order."""
         if self.inputs:
-            args, named = read_arrays(self.inputs)
+            values = read_arrays(self.inputs, specs)
         else:
-            args, named = [], made_up(specs, self.shapes, self.dynamic)
-        try:
-            values = in_order(specs, args, named)
-        except TypeError as error:
-            raise ValueError(str(error)) from error
+            values = made_up(specs, self.shapes, self.dynamic)
         check_inputs(specs, [TensorSpec("", value.shape, value.dtype.name) for value in values])
         return {spec.name: value for spec, value in zip(specs, values, strict=True)}
 

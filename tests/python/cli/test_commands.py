@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -45,7 +46,8 @@ def test_a_compiled_file_runs_on_given_inputs():
     x = floats(5, 4)
     np.savez("named.npz", x=x)
     np.save("one.npy", x)
-    for inputs in ("named.npz", "one.npy"):
+    np.savez("unnamed.npz", x)
+    for inputs in ("named.npz", "one.npy", "unnamed.npz"):
         (summary,) = tvmx(f"run dense.so -i {inputs} -o out.npz --json")["outputs"]
         assert summary["max"] == pytest.approx(dense_result(x).max())
         assert_close(np.load("out.npz")["y"], dense_result(x))
@@ -54,6 +56,19 @@ def test_a_compiled_file_runs_on_given_inputs():
     assert [row["engine"] for row in tvmx("bench dense.so --seconds 0 --json")["engines"]] == [
         "tvmx"
     ]
+
+
+def test_a_reference_gets_big_endian_inputs_as_numbers():
+    np.save("x.npy", floats(5, 4).astype(">f4"))
+    assert tvmx("check dense.onnx -i x.npy --json")["agrees"]
+
+
+def test_bfloat16_outputs_serve_as_inputs():
+    onnx.save(model_of("(bfloat16[3] x) => (bfloat16[3] y) { y = Neg(x) }"), "negate.onnx")
+    (first,) = tvmx("run negate.onnx -o y.npz --json")["outputs"]
+    np.save("y.npy", np.load("y.npz")["y"])
+    (second,) = tvmx("run negate.onnx -i y.npy --json")["outputs"]
+    assert second["max"] == -first["min"] != 0
 
 
 def test_made_up_inputs_fit_together_and_json_stays_valid():
@@ -73,6 +88,7 @@ def test_made_up_inputs_fit_together_and_json_stays_valid():
         ("run dense.onnx --shape z=1x4", "the model's inputs are ['x']"),
         ("run dense.onnx -i notes.txt", "is not an .npy or .npz file"),
         ("run dense.onnx -i wrong.npz", "unknown input 'z'"),
+        ("run dense.onnx -i notes.zip", "is not an .npy or .npz file"),
         ("compile dense.onnx -o dense.onnx", "would overwrite"),
         ("compile dense.onnx -o nowhere/model.so", "does not exist"),
         ("compile dense.onnx --target z80", "not a known CPU or target"),
@@ -83,6 +99,7 @@ def test_made_up_inputs_fit_together_and_json_stays_valid():
 )
 def test_a_mistake_gets_a_message_and_status_2(folder, command, message):
     (folder / "notes.txt").write_text("These are notes.")
+    shutil.make_archive("notes", "zip", base_dir="notes.txt")
     np.savez("wrong.npz", z=floats(1, 4))
     assert message in tvmx(command, status=2).stderr
 

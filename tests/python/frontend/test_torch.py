@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -109,6 +111,20 @@ def test_a_saved_convolutional_network_takes_any_batch_in_its_range(tmp_path):
         model(random(5, 3, 8, 8))
     with pytest.raises(ValueError, match="must be at most 4"):
         tvmx.compile(program, shapes={"x": [5, 3, 8, 8]})
+
+
+def test_a_file_opens_without_the_class_of_its_outputs(tmp_path):
+    @dataclasses.dataclass
+    class Outputs:
+        doubled: torch.Tensor
+        more: dict
+
+    torch.export.register_dataclass(Outputs, serialized_type_name="elsewhere.Outputs")
+    x = random(2, 3)
+    program = torch.export.export(Calls(lambda x: Outputs(x * 2, {"next": x + 1})), (x,))
+    torch.export.save(program, tmp_path / "program.pt2")
+    torch.utils._pytree._deregister_pytree_node(Outputs)
+    np.testing.assert_array_equal(tvmx.compile(tmp_path / "program.pt2")(x), [x * 2, x + 1])
 
 
 def test_the_cache_sees_changed_weights():

@@ -1,19 +1,23 @@
 """Imports an ExportedProgram, or a `.pt2` file that holds one."""
 
 import dataclasses
+import json
 import math
 import operator
 import warnings
 import zipfile
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
+from unittest import mock
 
 import numpy as np
 import torch
 from torch._decomp import get_decompositions
+from torch._export.serde import serialize
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
+from torch.utils import _pytree as pytree
 from tvm import ir
 
 from tvmx.errors import describe_error
@@ -140,7 +144,21 @@ def _load(path: Path) -> ExportedProgram:
         with zipfile.ZipFile(path) as archive:
             if not any(name.endswith("archive_format") for name in archive.namelist()):
                 raise ModelError(advice)
-        with path.open("rb") as file:
+        with path.open("rb") as file, mock.patch.object(serialize, "treespec_loads", _structure):
             return torch.export.load(file)
     except (zipfile.BadZipFile, RuntimeError) as error:
         raise ModelError(f"{advice}: {describe_error(error).splitlines()[0]}") from error
+
+
+def _structure(text: str) -> pytree.TreeSpec:
+    """Read how inputs or outputs nest, with a tuple for a class that this process has not met.
+
+    PyTorch would refuse such a file, as it does any of a Hugging Face model. tvmx flattens them.
+    """
+
+    def known(node: dict[str, Any]) -> dict[str, Any]:
+        if node["type"] is None or node["type"] in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
+            return node
+        return node | {"type": "builtins.tuple", "context": "null"}
+
+    return pytree.treespec_loads(json.dumps(json.loads(text, object_hook=known)))

@@ -7,6 +7,7 @@ from tvm.ir import Call, Expr
 from tvm.relax import BlockBuilder
 
 from tvmx.legalize.doubling import merge_sort, parallel_loops, rounds
+from tvmx.legalize.imperative import threaded_loops
 from tvmx.legalize.indices import checked_indices
 from tvmx.legalize.scalars import bits, cast, index, is_float, is_nan, limits, wide, wide_dtype
 from tvmx.legalize.selection import first_places
@@ -142,8 +143,10 @@ def scan(op: Op, x: te.Tensor) -> te.Tensor:
             longer = combine(tirx.BufferLoad(out, replaced(at, axis, earlier)), own)
             return tirx.BufferStore(into, tirx.if_then_else(earlier >= 0, longer, own), at)
 
+        if not on_gpu():
+            return threaded_loops(op.shape, step, ordered=[axis])
         serial, length = loops(op.shape, step), static(op.shape[axis])
-        if not on_gpu() or (length is not None and length <= _LONGEST_SERIAL_SCAN):
+        if length is not None and length <= _LONGEST_SERIAL_SCAN:
             return serial
         doubled = tirx.SeqStmt(
             [parallel_loops(op.shape, start), rounds(out, op.shape, axis, extend)]

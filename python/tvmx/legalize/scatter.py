@@ -9,6 +9,7 @@ from tvm.relax import BlockBuilder
 
 from tvmx.legalize import arithmetic
 from tvmx.legalize.gather import checked_per_axis
+from tvmx.legalize.imperative import threaded_loops
 from tvmx.legalize.indices import checked_indices
 from tvmx.legalize.scalars import cast, like, wide_dtype
 from tvmx.legalize.stages import (
@@ -17,6 +18,7 @@ from tvmx.legalize.stages import (
     broadcast_shape,
     flatten_index,
     loops,
+    on_gpu,
     product,
     replaced,
     same,
@@ -62,7 +64,8 @@ def _scatter(
             pair = tirx.BufferLoad(out, place), cast(tirx.BufferLoad(new, at), dtype)
             return tirx.BufferStore(out, _REDUCTIONS[reduction](*pair), place)
 
-        return tirx.SeqStmt([loops(data.shape, copy), loops(updates.shape, write)])
+        copying = (loops if on_gpu() else threaded_loops)(data.shape, copy)
+        return tirx.SeqStmt([copying, loops(updates.shape, write)])
 
     return statement_stage(data.shape, dtype, [data, updates, *indices], body, "scatter")
 

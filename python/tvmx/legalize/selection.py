@@ -1,23 +1,34 @@
 """A CPU's stable sort, which stops at the first `k` elements of each row.
 
-Candidates pile up until there are twice `k`. A merge sort then keeps the better half, whose last
-element rules out most of those still to come. A full sort is the case that fills the pile once.
+The best `k` so far are the leaves of a tournament for last place. Its root rules out most of the
+elements still to come, a block at a time. At the end, the tree gives up its leaves last to first.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
 
-from tvm import ir, te, tirx
+from tvm import te, tirx
 from tvm.ir import Expr
 
-from tvmx.kernel.builder import StatementBuilder, flat_buffer
-from tvmx.kernel.index import Index, as_expr, as_index, ceil_div, estimate, least, product
-from tvmx.legalize.scalars import is_nan, wide
+from tvmx.kernel.index import (
+    Index,
+    as_expr,
+    as_index,
+    ceil_div,
+    estimate,
+    greatest,
+    least,
+    product,
+    same,
+)
+from tvmx.legalize.imperative import ImperativeBuilder
+from tvmx.legalize.scalars import like, limits, negate, wide
 from tvmx.legalize.stages import statement_stage
 
 # With fewer elements, waking the threads takes longer than the sort.
 MIN_PARALLEL_ELEMENTS = 4096
+BLOCK = 32  # elements, one to each bit of a mask
+_PLACE_BITS = 61
 
 
 def first_places(
@@ -25,12 +36,13 @@ def first_places(
 ) -> te.Tensor:
     """Return the indices of each row's `k` elements with the least `key`, an int64, in order."""
     shape = [*x.shape[:axis], k, *x.shape[axis + 1 :]]
+    others = [as_index(n) for dim, n in enumerate(x.shape) if dim != axis]
+    length, count = as_index(x.shape[axis]), as_index(k)
 
     def body(out: tirx.Buffer, source: tirx.Buffer) -> tirx.Stmt:
-        b = _Builder()
-        others = [as_index(n) for dim, n in enumerate(x.shape) if dim != axis]
-        length = as_index(x.shape[axis])
-        with b.rows(product(others), length) as row:
+        b = ImperativeBuilder()
+        is_large = estimate(product(others) * length) >= MIN_PARALLEL_ELEMENTS
+        with b.tasks(product(others), is_large) as row, b.when(count > 0):
             coords = list(map(as_expr, b.unravel(row, others)))
 
             def at(place: Index) -> list[Expr]:
@@ -39,117 +51,116 @@ def first_places(
             def element(place: Index) -> Expr:
                 return tirx.BufferLoad(source, at(place))
 
-            pile = _select(b, element, key, descending, length, as_index(k))
-            with b.loop(as_index(k)) as i:
-                b.emit(tirx.BufferStore(out, pile.places[pile.start[0] + i], at(i)))
+            tree = _Tournament(b, count, length, lambda place: key(element(place)))
+            if not same(count, length):
+                _offer_the_rest(b, tree, element, descending, count, length)
+            with b.loop(count) as i:
+                b.emit(tirx.BufferStore(out, tree.last_place(), at(count - 1 - i)))
+                tree.drop_last()
         return b.finish()
 
     return statement_stage(shape, "int64", [x], body, "places")
 
 
-class _Builder(StatementBuilder):
-    def finish(self) -> tirx.Stmt:
-        return self._frame.close()
+class _Rank(NamedTuple):
+    """A key and then a place, as one number. Each word has a bit to spare for a subtraction."""
 
-    def array(self, size: Index, dtype: str, name: str) -> ir.Var:
-        self.emit(allocation := tirx.AllocBuffer(flat_buffer(size, dtype, name)))
-        return allocation.buffer
-
-    def variable(self, value: Index, name: str) -> ir.Var:
-        variable = self.registers(1, "int64", name)
-        self.assign(variable, 0, as_expr(value))
-        return variable
-
-    @contextmanager
-    def rows(self, count: Index, length: Index) -> Iterator[Index]:
-        is_large = estimate(count) > 1 and estimate(count * length) >= MIN_PARALLEL_ELEMENTS
-        kind = tirx.ForKind.PARALLEL if is_large else tirx.ForKind.SERIAL
-        row = tirx.Var("row", "int64")
-        with self._scope() as body:
-            self._frame = body
-            yield row
-        self._frame = self._scopes[0]
-        self.emit(tirx.For(row, as_expr(0), as_expr(count), kind, body.close()))
-
-    @contextmanager
-    def repeat(self, condition: Expr) -> Iterator[None]:
-        with self._scope() as body:
-            yield
-        self.emit(tirx.While(condition, body.close()))
-
-    def _declare_registers(self, count: int, dtype: str, name: str) -> list[tirx.Stmt]:
-        return [tirx.AllocBuffer(flat_buffer(count, dtype, name))]
+    high: Expr
+    low: Expr
 
 
-@dataclass(frozen=True)
-class _Pile:
-    """Each array has two halves of `capacity`, and the candidates are in the one at `start`."""
+class _Tournament:
+    """Node `n` holds the later in order of nodes `2n` and `2n + 1`.
 
-    keys: ir.Var
-    places: ir.Var
-    capacity: Index
-    start: ir.Var
-    size: ir.Var
+    The way from a leaf to the root does not depend on the keys, so no load waits for a comparison.
+    """
+
+    def __init__(
+        self, b: ImperativeBuilder, size: Index, length: Index, key_at: Callable[[Index], Expr]
+    ) -> None:
+        self._b, self._key_at = b, key_at
+        self._nodes = b.array(4 * size, "int64", "nodes")
+        self._leaves = b.array(length, "int64", "leaves")  # by place
+        with b.loop(size) as place:
+            self._write(size + place, self._rank_at(as_expr(place)))
+            b.assign(self._leaves, place, as_expr(size + place))
+        with b.loop(size - 1) as i:
+            node = size - 1 - i
+            self._write(node, self._later(self._read(2 * node), self._read(2 * node + 1)))
+
+    def last_place(self) -> Expr:
+        return self._read(1).low & as_expr(2**_PLACE_BITS - 1)
+
+    def offer(self, place: Expr) -> None:
+        rank = self._rank_at(place)
+        with self._b.when(self._gap(rank, self._read(1)) >= 0):
+            self._b.assign(self._leaves, place, self._replace_last(rank))
+
+    def drop_last(self) -> None:
+        self._replace_last(_Rank(limits("int64")[0] >> 1, as_expr(-1)))
+
+    def _rank_at(self, place: Expr) -> _Rank:
+        key = self._b.let(self._key_at(place), "key")
+        return _Rank(self._b.let(key >> 1), self._b.let((key & 1) << _PLACE_BITS | place))
+
+    def _replace_last(self, rank: _Rank) -> Expr:
+        """Return the leaf that changed."""
+        b, leaf = self._b, self._b.let(self._leaves[self.last_place()], "leaf")
+        self._write(leaf, rank)
+        node, high, low = (b.variable(value, "held") for value in (leaf, *rank))
+        with b.repeat(node[0] > 1):
+            child = b.let(node[0], "child")
+            later = self._later(_Rank(b.let(high[0]), b.let(low[0])), self._read(child ^ 1))
+            self._write(child >> 1, later)
+            for variable, value in zip((node, high, low), (child >> 1, *later), strict=True):
+                b.assign(variable, 0, value)
+        return leaf
+
+    def _gap(self, first: _Rank, second: _Rank) -> Expr:
+        """A number that is negative if `second` comes before `first`."""
+        return self._b.let(self._b.let(second.high - first.high) + ((second.low - first.low) >> 63))
+
+    def _later(self, first: _Rank, second: _Rank) -> _Rank:
+        """Chosen by a mask, since LLVM would turn a select into a branch that it cannot predict."""
+        mask = self._b.let(self._gap(first, second) >> 63)
+        pairs = zip(first, second, strict=True)
+        return _Rank(*(self._b.let(y ^ ((x ^ y) & mask)) for x, y in pairs))
+
+    def _read(self, node: Index) -> _Rank:
+        return _Rank(*(self._b.let(self._nodes[as_expr(2 * node + word)]) for word in (0, 1)))
+
+    def _write(self, node: Index, rank: _Rank) -> None:
+        for word, value in enumerate(rank):
+            self._b.assign(self._nodes, 2 * node + word, value)
 
 
-def _select(
-    b: _Builder,
+def _offer_the_rest(
+    b: ImperativeBuilder,
+    tree: _Tournament,
     element: Callable[[Index], Expr],
-    key: Callable[[Expr], Expr],
     descending: bool,
-    length: Index,
-    k: Index,
-) -> _Pile:
-    capacity = least(2 * k, length)  # not named, since TVM moves allocations up
-    # One more, since a merge reads the element after a run that it has used up.
-    keys, places = (b.array(2 * capacity + 1, "int64", name) for name in ("keys", "places"))
-    pile = _Pile(keys, places, capacity, b.variable(0, "start"), b.variable(0, "size"))
-    cursor = b.variable(0, "cursor")
+    first: Index,
+    end: Index,
+) -> None:
+    """LLVM makes vector code of the loop that marks a block's candidates. NaN is always one."""
+    with b.loop(ceil_div(greatest(end - first, 0), BLOCK)) as block:
+        start = b.index(first + block * BLOCK, "start")
+        bar = b.let(wide(element(tree.last_place())), "bar")
+        marks = b.variable(tirx.const(0, "uint32"), "marks")
 
-    def add(place: Expr) -> None:
-        slot = b.index(pile.start[0] + pile.size[0])
-        b.assign(keys, slot, key(element(place)))
-        b.assign(places, slot, place)
-        b.assign(pile.size, 0, pile.size[0] + 1)
+        def mark(count: Index) -> None:
+            with b.loop(count) as i:
+                value = wide(element(start + i))
+                may_beat = negate(value <= bar if descending else value >= bar)
+                bit = may_beat.astype("uint32") << as_expr(i).astype("uint32")
+                b.assign(marks, 0, marks[0] | bit)
 
-    with b.loop(k) as place:
-        add(as_expr(place))
-    b.assign(cursor, 0, as_expr(k))
-    is_sorted = b.variable(0, "is_sorted")
-    with b.repeat(tirx.all(k > as_expr(0), tirx.any(cursor[0] < length, is_sorted[0] < 1))):
-        bar = b.let(wide(element(places[pile.start[0] + k - 1])), "bar")
-        takes_all = b.let(tirx.any(is_sorted[0] < 1, is_nan(bar)))
-        with b.repeat(tirx.all(cursor[0] < length, pile.size[0] < capacity)):
-            place = b.let(cursor[0], "place")
-            value = wide(element(place))
-            beats = tirx.any(value > bar, is_nan(value)) if descending else value < bar
-            with b.when(tirx.any(takes_all, beats)):
-                add(place)
-            b.assign(cursor, 0, place + 1)
-        _sort(b, pile)
-        b.assign(pile.size, 0, as_expr(k))
-        b.assign(is_sorted, 0, as_expr(1))
-    return pile
-
-
-def _sort(b: _Builder, pile: _Pile) -> None:
-    """Merge ever longer runs from one half into the other, with no branch on the keys."""
-    size, width = b.let(pile.size[0], "size"), b.variable(1, "width")
-    with b.repeat(width[0] < size):
-        run, source = b.let(width[0], "run"), b.let(pile.start[0], "source")
-        target = b.index(pile.capacity - source, "target")
-        with b.loop(b.index(ceil_div(size, 2 * run))) as pair:
-            first = b.index(pair * 2 * run, "first")
-            middle, end = (b.index(source + least(first + n * run, size)) for n in (1, 2))
-            left, right = b.variable(source + first, "left"), b.variable(middle, "right")
-            with b.loop(b.index(end - source - first), b.index(target + first)) as slot:
-                i, j = b.let(left[0]), b.let(right[0])
-                is_less = b.let(pile.keys[j] < pile.keys[i]).astype("int64")
-                step = b.let((is_less | (i >= middle).astype("int64")) & (j < end).astype("int64"))
-                chosen = b.let(tirx.Select(step > 0, j, i))
-                for array in (pile.keys, pile.places):
-                    b.assign(array, slot, array[chosen])
-                b.assign(left, 0, i + 1 - step)
-                b.assign(right, 0, j + step)
-        b.assign(pile.start, 0, as_expr(target))
-        b.assign(width, 0, 2 * run)
+        with b.when(end - start >= BLOCK):
+            mark(BLOCK)
+        with b.otherwise():
+            mark(least(end - start, BLOCK))
+        with b.repeat(tirx.NE(marks[0], like(marks[0], 0))):
+            below = b.let(marks[0] - like(marks[0], 1))
+            place = b.let(start + tirx.popcount(below & ~marks[0]).astype("int64"), "place")
+            b.assign(marks, 0, marks[0] & below)
+            tree.offer(place)

@@ -8,8 +8,8 @@ from tvm.relax import BlockBuilder
 
 from tvmx.legalize.indices import checked_indices
 from tvmx.legalize.scalars import cast, index, is_float
-from tvmx.legalize.stages import broadcast_read, replaced
-from tvmx.legalize.table import Op, call_kernel, is_constant, lowering
+from tvmx.legalize.stages import broadcast_read, on_gpu, replaced
+from tvmx.legalize.table import INJECTIVE, Op, call_kernel, is_constant, lowering
 
 
 @lowering("take")
@@ -55,7 +55,8 @@ def gather_elements(builder: BlockBuilder, call: Call) -> Expr:
         return te.compute(op.shape, lambda *at: data(*replaced(at, axis, chosen(*at))), op.name)
 
     checked = checked_indices(builder, call, indices, [x.ty.shape[axis]])
-    return call_kernel(builder, call, compute, x, checked)
+    # There are as many indices as results, so a pass over them would take as long as the gather.
+    return call_kernel(builder, call, compute, x, checked, pattern=None if on_gpu() else INJECTIVE)
 
 
 @lowering("gather_nd")

@@ -17,8 +17,8 @@ Compute = Callable[..., te.Tensor | Sequence[te.Tensor]]
 # Keyed by op name. An op that is not here keeps TVM's lowering.
 LOWERINGS: dict[str, Lowering] = {}
 
-# The `op_pattern` of a kernel that FuseOps must leave alone.
-OPAQUE = 8
+# The `op_pattern` of a kernel that fuses as a view does, and of one that FuseOps must leave alone.
+INJECTIVE, OPAQUE = 2, 8
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,13 @@ def call_kernel(
     *args: Any,
     fusable: bool = True,
     field: int | None = None,
+    pattern: int | None = None,
 ) -> Expr:
     """Return a `call_tir` of `compute(op, *args)` that stands for `call`, or for one field of it.
 
     A single result is cast to the call's dtype, so `compute` may return a wider one. It never
-    sees a minifloat: such tensors reach it, and leave it, as float32.
+    sees a minifloat: such tensors reach it, and leave it, as float32. A `pattern` overrules TVM's
+    idea of how the kernel may fuse.
     """
     results = result_types(call) if field is None else [call.ty.fields[field]]
     name, dtypes = short_name(call), [str(result.dtype) for result in results]
@@ -76,13 +78,14 @@ def call_kernel(
         return list(map(_stored, [out] if isinstance(out, te.Tensor) else out, dtypes))
 
     # TVM rewrites a float8 buffer inside a fused kernel to another type, and loses its NaNs.
-    fusable = fusable and not any(map(is_minifloat, element_dtypes(call)))
+    if not fusable or any(map(is_minifloat, element_dtypes(call))):
+        pattern = OPAQUE
     return builder.call_te(
         stages,
         results[0].shape,
         *args,
         primfunc_name_hint=name,
-        primfunc_attrs=None if fusable else {"op_pattern": OPAQUE},
+        primfunc_attrs=None if pattern is None else {"op_pattern": pattern},
     )
 
 

@@ -202,6 +202,8 @@ CONVERTERS: dict[str, Converter] = {
     "ConstantOfShape": shape_ops.constant_of_shape,
     "Dropout": dropout,
     "Expand": shape_ops.expand,
+    # TVM's converter spends a pass on negative indices, which the operator takes as they are.
+    "GatherElements": lambda n: [op.gather_elements(n.tensor(0), n.tensor(1), n.attr("axis"))],
     "Identity": lambda node: [node.input(0)],
     "LayerNormalization": layer_normalization,
     "Range": shape_ops.range_,

@@ -18,6 +18,7 @@ class Layout:
         parts = re.findall(r"(\d*)([A-Za-z])", name)
         self._letters = [letter for _, letter in parts]
         self._chunk = {letter.upper(): int(size) for size, letter in parts if size}
+        self.innermost = self._letters[-1]
         self.spatial = [letter for letter in "DHW" if letter in self._letters]
 
     def extents(self, shape: Index) -> Axes:

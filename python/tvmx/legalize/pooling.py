@@ -1,6 +1,6 @@
 """Max, average and adaptive pooling, in any rank and layout."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tvm import te, tirx
 from tvm.ir import Expr
@@ -18,7 +18,7 @@ from tvmx.legalize.scalars import (
     wide,
     wide_dtype,
 )
-from tvmx.legalize.stages import Index, flatten_index, fold, product, same, static
+from tvmx.legalize.stages import Index, flatten_index, fold, on_gpu, product, same, static
 from tvmx.legalize.table import Op, kernel
 
 
@@ -35,12 +35,35 @@ class _Windows:
         self.box = [index(self._size[a]) for a in self._axes]
         self.out = Layout(op.attrs.out_layout)
 
+    def pool(self, kind: str, fill: Expr) -> Image:
+        """Fold each window, with `fill` in the padding."""
+        *outer, last = self._axes
+        overlaps = self._size[last] > self._stride[last]
+        holds_lanes = self._image.layout.innermost == last and not on_gpu()
+        if not (overlaps and holds_lanes and any(self._size[a] > 1 for a in outer)):
+            return self.reduce(kind, self.reader(fill))
+        # A CPU's vectors are slow to step along their own axis, so the others are folded first.
+        read, windows = self._reader(self._image, outer, fill), self.out.extents(self._shape)
+        rows = self._image.resized(
+            {a: windows[a] for a in outer},
+            lambda at: fold(kind, self.box[:-1], lambda *offsets: read(at, *offsets)),
+            "rows",
+        )
+        along = self._reader(rows, [last], fill)
+        pooled = self.out.compute(
+            self._shape, lambda at: fold(kind, self.box[-1:], lambda k: along(at, k)), "pool"
+        )
+        return Image(pooled, self.out)
+
     def reader(self, fill: Expr) -> Callable[..., Expr]:
         """Return `read(window, *offsets)`, which gives `fill` in the padding."""
-        image, windows = self._image, self.out.extents(self._shape)
+        return self._reader(self._image, self._axes, fill)
+
+    def _reader(self, image: Image, axes: Sequence[str], fill: Expr) -> Callable[..., Expr]:
+        windows = self.out.extents(self._shape)
         reach = {
             a: (windows[a] - 1) * self._stride[a] + (self._size[a] - 1) * self._dilation[a] + 1
-            for a in self._axes
+            for a in axes
             if self._before[a] or self._after[a] or self._op.attrs.ceil_mode
         }
         if reach:
@@ -49,7 +72,7 @@ class _Windows:
         def read(at: Axes, *offsets: Expr) -> Expr:
             source = {
                 a: at[a] * self._stride[a] + offset * self._dilation[a]
-                for a, offset in zip(self._axes, offsets, strict=True)
+                for a, offset in zip(axes, offsets, strict=True)
             }
             return image(at | source).astype(fill.ty)
 
@@ -111,13 +134,13 @@ class _Windows:
 @kernel("nn.max_pool1d", "nn.max_pool2d", "nn.max_pool3d")
 def max_pool(op: Op, data: te.Tensor) -> te.Tensor:
     windows = _Windows(op, data, op.shape)
-    return windows.reduce("max", windows.reader(limits(wide_dtype(op.dtype))[0])).tensor
+    return windows.pool("max", limits(wide_dtype(op.dtype))[0]).tensor
 
 
 @kernel("nn.avg_pool1d", "nn.avg_pool2d", "nn.avg_pool3d")
 def avg_pool(op: Op, data: te.Tensor) -> te.Tensor:
     windows = _Windows(op, data, op.shape)
-    total = windows.reduce("sum", windows.reader(tirx.const(0, sum_dtype(op.dtype))))
+    total = windows.pool("sum", tirx.const(0, sum_dtype(op.dtype)))
     count = windows.counts()
     return windows.out.compute(op.shape, lambda at: average(total(at), count(at)), op.name)
 

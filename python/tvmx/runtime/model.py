@@ -75,7 +75,10 @@ class Model:
         result = main(*args)
         if self._gives_numpy and type(result) is Tensor:
             return [np.from_dlpack(result)]
-        return list(map(as_array, self._own(result)))
+        return [
+            np.from_dlpack(x) if self._gives_numpy and type(x) is Tensor else as_array(x)
+            for x in self._own(result)
+        ]
 
     def call_with_tensors(self, /, *args: Any, **named: Any) -> list[Tensor]:
         """Return TVM's tensors, which stay on the model's device and go anywhere by DLPack."""

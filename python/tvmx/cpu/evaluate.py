@@ -7,6 +7,7 @@ from tvm import DataType, ir, sym, tirx
 from tvmx.cpu import bfloat16, vectors
 from tvmx.cpu.bfloat16 import BFLOAT16
 from tvmx.cpu.builder import Builder
+from tvmx.cpu.division import DIVISIONS, divide
 from tvmx.cpu.vector_math import emit_function, has_vector_code
 from tvmx.cpu.vectors import SCALAR, Lanes
 from tvmx.kernel.axes import offset_of
@@ -26,16 +27,22 @@ from tvmx.kernel.index import (
 from tvmx.kernel.index import variables as variables_in
 from tvmx.kernel.nest import Access, Nest, parts
 from tvmx.kernel.simplify import divides_a_difference
-from tvmx.kernel.stages import conjuncts, dtype_of, is_call, operands, subexpressions, with_operands
+from tvmx.kernel.stages import (
+    ORDERINGS,
+    conjuncts,
+    dtype_of,
+    is_call,
+    operands,
+    subexpressions,
+    with_operands,
+)
 
 _VECTOR_CALLS = {
     *("prim.if_then_else", "prim.ceil", "tirx.floor", "tirx.trunc", "tirx.round", "tirx.nearbyint"),
     *("tirx.fabs", "tirx.sqrt", "tirx.rsqrt", "tirx.isnan", "tirx.fma", "tirx.reinterpret"),
 }
 _WRAPPING = {tirx.Add: "int64", tirx.Sub: "int64", tirx.Mul: "uint64"}
-_ORDERINGS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 _FAR = 2**24  # no vector's lanes span as much
-_DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ class Point:
             return self.known[expr]
         if is_call(expr, "prim.if_then_else"):
             return self._choose(*expr.args)
-        if isinstance(expr, _ORDERINGS) and (mask := self._compare_lanes(expr)) is not None:
+        if isinstance(expr, ORDERINGS) and (mask := self._compare_lanes(expr)) is not None:
             return mask
         if isinstance(expr, tirx.Cast) and dtype_of(expr) == "int32" and self._is_lanes(expr.value):
             first = as_expr(self.env[expr.value]).astype("int32")
@@ -77,16 +84,19 @@ class Point:
 
     def _apply(self, expr: ir.Expr, args: list[ir.Expr], dtype: str) -> ir.Expr:
         """Emit an expression's operation on these operands, for a result of type `dtype`."""
+        lanes = SCALAR if all(arg.ty.dtype.lanes == 1 for arg in args) else self.lanes
         if has_vector_code(expr):
-            return emit_function(self.b, expr, *args)
+            return emit_function(self.b, expr, args[0], lanes)
         if would_fold_as_integers(expr, args):
             args = [self.b.hide(arg) for arg in args]
-        elif divides_a_difference(expr):
+        elif divides_a_difference(expr) or _counts_truth(expr):
             args[0] = self.b.let(args[0])
-        lanes = SCALAR if all(arg.ty.dtype.lanes == 1 for arg in args) else self.lanes
         args = [lanes.spread(arg) for arg in args]
         if isinstance(expr, tirx.Max | tirx.Min):
             return vectors.combine(self.b, type(expr), *args)
+        by_variable = isinstance(expr, DIVISIONS) and not isinstance(expr.b, tirx.IntImm)
+        if by_variable and "int" in dtype and lanes.count > 1:
+            return divide(self.b, type(expr), args[0], args[1], dtype, lanes)
         if dtype == "uint32" and type(expr) in _WRAPPING:
             # TVM tells LLVM that these cannot wrap. LLVM makes them narrow again.
             wide = (tirx.Cast(lanes.of(_WRAPPING[type(expr)]), self.b.let(arg)) for arg in args)
@@ -243,9 +253,10 @@ def lanes_for(b: Builder, nest: Nest, dtype: str = "float32") -> Lanes:
     return Lanes(b.cpu.lanes(max(DataType(t).itemsize for t in (dtype, nest.output.tensor.dtype))))
 
 
+def _counts_truth(expr: ir.Expr) -> bool:
+    """If such a cast occurs twice, TVM names it, and fails to bound a comparison of vectors."""
+    return isinstance(expr, tirx.Cast) and dtype_of(expr.value) == "bool"
+
+
 def _has_vector_form(node: ir.Expr) -> bool:
-    if isinstance(node, ir.Call):
-        return node.op.name in _VECTOR_CALLS or has_vector_code(node)
-    if isinstance(node, _DIVISIONS) and not dtype_of(node).startswith("float"):
-        return isinstance(node.b, tirx.IntImm)  # a masked lane must not divide by zero
-    return True
+    return not isinstance(node, ir.Call) or node.op.name in _VECTOR_CALLS or has_vector_code(node)

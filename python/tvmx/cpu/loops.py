@@ -46,6 +46,8 @@ def for_items(
             extent = loops[axis]
             point[axis] = 0 if is_static(counts[axis], 1) else point[axis] * step
             even = isinstance(extent, int) and isinstance(step, int) and extent % max(step, 1) == 0
-            whole = even or step is extent
-            reach[axis] = step if whole else b.index(least(step, extent - point[axis]))
+            if is_static(counts[axis], 1):
+                reach[axis] = extent
+            else:
+                reach[axis] = step if even else b.index(least(step, extent - point[axis]))
         yield point, reach

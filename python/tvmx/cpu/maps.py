@@ -1,6 +1,7 @@
 """Nests without a reduction: elementwise maps, copies, gathers and transposes."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from tvm import ir, tirx
@@ -8,12 +9,20 @@ from tvm import ir, tirx
 from tvmx.cpu import vectors
 from tvmx.cpu.builder import Builder
 from tvmx.cpu.evaluate import Point, lane_stride, lanes_for
-from tvmx.cpu.loops import chunk_size, for_items
+from tvmx.cpu.loops import ITEMS_PER_THREAD, chunk_size, for_items
+from tvmx.cpu.pieces import pieces_along
+from tvmx.cpu.tile import line_length
 from tvmx.cpu.vectors import SCALAR, Lanes, for_vectors
-from tvmx.kernel.axes import is_ragged, merge_axes, offset_of, origin
+from tvmx.kernel.axes import Loops, is_ragged, merge_axes, offset_of, origin
 from tvmx.kernel.index import Env, Index, as_index, ceil_div, estimate, is_static, least, product
 from tvmx.kernel.nest import Nest
 from tvmx.kernel.stages import dtype_of, subexpressions
+
+# A smaller map is not worth the code of its pieces.
+MIN_CUT_SIZE = 256
+# A guard that stays the same for so many elements costs nothing.
+MAX_CUT_RUN = 32
+MAX_SQUARE = 16  # rows of a transposed block, since more would not fit the registers
 
 # Takes a row and a column within a block, and the vector that starts there.
 Sink = Callable[[Index, Index, ir.Expr, Lanes], None]
@@ -28,6 +37,33 @@ class Span:
 
 def emit_map(b: Builder, nest: Nest, env: Env, work: int) -> None:
     """Fill a nest's output along the axes that `env` leaves open."""
+    free = [axis for axis in nest.axes if axis not in env]
+    for position in reversed(range(len(free) if estimate(nest.size()) >= MIN_CUT_SIZE else 0)):
+        if estimate(nest.size(free[position + 1 :])) >= MAX_CUT_RUN:
+            break
+        if pieces := pieces_along(nest, free[position]):
+            _emit_pieces(b, nest, pieces, free[:position], env, work)
+            return
+    _emit_whole(b, nest, env, work)
+
+
+def _emit_pieces(
+    b: Builder, nest: Nest, pieces: list[Nest], outer: list[ir.Var], env: Env, work: int
+) -> None:
+    """Fill the pieces in turn for each point of the outer axes, unless those are needed whole."""
+    loops, inner = merge_axes(b, nest, outer), nest.axes[-1]
+    lanes = output_lanes(b, nest, inner, nest.extents[inner])
+    has_few_rows = estimate(nest.size(outer)) < ITEMS_PER_THREAD
+    if has_few_rows or _axis_across(b, nest, loops, inner, lanes) is not None:
+        for piece in pieces:
+            _emit_whole(b, piece, env, work and piece.work())
+        return
+    with for_items(b, loops, {}, work) as (point, _):
+        for piece in pieces:
+            _emit_whole(b, piece, {**env, **dict.fromkeys(outer, 0), **point}, work=0)
+
+
+def _emit_whole(b: Builder, nest: Nest, env: Env, work: int) -> None:
     if nest.axes and nest.axes[-1] not in env:
         nest = _with_period_axis(nest, b.cpu.lanes())
     loops = merge_axes(b, nest, [axis for axis in nest.axes if axis not in env])
@@ -37,22 +73,16 @@ def emit_map(b: Builder, nest: Nest, env: Env, work: int) -> None:
         return
     *outer, inner = loops
     lanes = output_lanes(b, nest, inner, loops[inner])
-    spans = (Span(axis, 0, loops[axis]) for axis in outer)
-    across = next(
-        (s.axis for s in spans if is_transposed(b, nest, nest.value, s, inner, lanes)), None
-    )
+    square = Lanes(min(lanes.count, MAX_SQUARE))
+    across = _axis_across(b, nest, {axis: loops[axis] for axis in outer}, inner, square)
     others = product(loops[axis] for axis in outer)
     steps = {inner: chunk_size(b, others, loops[inner], lanes.count, work)}
     if across is not None:
-        steps[across] = lanes.count
+        steps[across] = max(square.count, line_length(nest.output.tensor.dtype))
     with for_items(b, loops, steps, work) as (point, reach):
         at = env | point
         if across is None:
-
-            def fill(column: Index, used: Lanes) -> None:
-                Point(b, nest, at | {inner: at[inner] + column}, inner, used).store_output()
-
-            for_vectors(b, reach[inner], lanes, fill, is_ragged(loops[inner], lanes.count))
+            _fill_row(Point(b, nest, at, inner, lanes), inner, reach[inner], loops[inner])
             return
 
         def put(row: Index, column: Index, vector: ir.Expr, used: Lanes) -> None:
@@ -60,7 +90,39 @@ def emit_map(b: Builder, nest: Nest, env: Env, work: int) -> None:
             Point(b, nest, at | moved, inner, used).store(vector)
 
         rows, columns = (Span(axis, at[axis], reach[axis]) for axis in (across, inner))
-        read_block(b, nest, nest.value, at, rows, columns, lanes, put)
+        read_block(b, nest, nest.value, at, rows, columns, square, put)
+
+
+def _axis_across(
+    b: Builder, nest: Nest, outer: Loops, inner: ir.Var, lanes: Lanes
+) -> ir.Var | None:
+    """The outer axis along which to read vectors, if that is better than along the inner one."""
+    spans = (Span(axis, 0, extent) for axis, extent in outer.items())
+    return next(
+        (s.axis for s in spans if is_transposed(b, nest, nest.value, s, inner, lanes)), None
+    )
+
+
+def _fill_row(start: Point, axis: ir.Var, count: Index, extent: Index) -> None:
+    """Fill `count` places from a point on, along an axis of this extent."""
+    b, nest, lanes = start.b, start.nest, start.lanes
+
+    def point(column: Index, used: Lanes) -> Point:
+        return Point(b, nest, {**start.env, axis: start.env[axis] + column}, axis, used)
+
+    def fill(column: Index, used: Lanes) -> None:
+        point(column, used).store_output()
+
+    starts_anywhere = all(axis in offset_of(b, nest, load).strides for load in nest.loads())
+    if not (starts_anywhere and isinstance(count, int) and count > 0 and count % lanes.count):
+        for_vectors(b, count, lanes, fill, is_ragged(extent, lanes.count))
+        return
+    # A last vector that overlaps is faster than a mask. It goes first, in case the map is in place.
+    lanes = Lanes(min(lanes.count, 1 << count.bit_length() - 1))
+    last = point(count - lanes.count, lanes)
+    value = last.value(nest.value)
+    for_vectors(b, count - 1, lanes, fill, ragged=False)
+    last.store(value)
 
 
 def _with_period_axis(nest: Nest, lanes: int) -> Nest:
@@ -130,12 +192,8 @@ def read_block(
         return
 
     size = lanes.count
-    with b.grid([ceil_div(columns.count, size), ceil_div(rows.count, size)]) as (across, down):
-        row, column = down * size, across * size
-        height, width = (
-            b.index(least(span.count - start, size)) if is_ragged(span.count, size) else size
-            for span, start in ((rows, row), (columns, column))
-        )
+
+    def transpose(row: Index, column: Index, height: Index, width: Index) -> None:
         read, written = lanes.first(height), lanes.first(width)
         square = b.registers(size * size, dtype_of(value), "square")
         with b.loop(size) as i:
@@ -147,3 +205,17 @@ def read_block(
             vectors.store(b, square, i * size, vector, lanes)
         with b.loop(height) as i:
             put(row + i, column, vectors.load(square, i * size, lanes), written)
+
+    def reach(span: Span, start: Index) -> Index:
+        if isinstance(span.count, int) and (span.count < size or span.count % size == 0):
+            return min(span.count, size)
+        return b.index(least(span.count - start, size))
+
+    with b.grid([ceil_div(columns.count, size), ceil_div(rows.count, size)]) as (across, down):
+        row, column = down * size, across * size
+        sides = [reach(rows, row), reach(columns, column)]
+        if is_whole := [side >= size for side in sides if not is_static(side)]:
+            with b.when(tirx.all(*is_whole)):
+                transpose(row, column, *(side if is_static(side) else size for side in sides))
+        with b.otherwise() if is_whole else nullcontext():
+            transpose(row, column, *sides)

@@ -29,7 +29,7 @@ from tvmx.kernel.index import (
     substitute,
 )
 from tvmx.kernel.nest import Nest, Reduction, copy_nest
-from tvmx.kernel.stages import conjuncts, dtype_of, is_call, subexpressions
+from tvmx.kernel.stages import ORDERINGS, conjuncts, dtype_of, is_call, subexpressions
 
 # Independent running values, enough to cover the latency of an add.
 CHAINS = 4
@@ -91,9 +91,7 @@ def _reduce_along(
         def step(start: Index, used: Lanes, chain: int = 0) -> None:
             term = Point(b, at.nest, env | {axis: start}, axis, used).value(reduction.term)
             before = running[as_expr(chain)]
-            after = combine(used.spread(term), before)
-            masked = after if used.mask is None else tirx.Select(used.mask, after, before)
-            b.assign(running, chain, masked)
+            b.assign(running, chain, used.filled(combine(used.spread(term), before), before))
 
         done: Index = 0
         if chains > 1:
@@ -270,7 +268,7 @@ class _Across:
 
 
 def _is_linear_bound(condition: ir.Expr, axes: Sequence[ir.Var]) -> bool:
-    is_bound = isinstance(condition, tirx.LT | tirx.LE | tirx.GT | tirx.GE)
+    is_bound = isinstance(condition, ORDERINGS)
     return is_bound and bool(sym.detect_linear_equation(condition.a - condition.b, axes))
 
 

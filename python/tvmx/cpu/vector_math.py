@@ -1,4 +1,4 @@
-"""float32 exp, log, tanh and erf as straight-line vector code, in place of scalar libm calls.
+"""float32 functions such as exp and sin as vector code, in place of scalar libm calls.
 
 The coefficients are weighted minimax fits. docs/kernels.md states the error bounds.
 """
@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from tvm import ir, tirx
 
 from tvmx.cpu.builder import Builder
-from tvmx.cpu.vectors import Lanes
+from tvmx.cpu.vectors import Lanes, any_lane
 from tvmx.kernel.stages import dtype_of
 
 LN2_HIGH, LN2_LOW = 0.693359375, -2.12194440e-4  # the first is exact when scaled by an exponent
@@ -25,13 +25,22 @@ TANH_TOP = (1.0, 0.133797158, 0.00349403204, 2.05834425e-05, 1.33190229e-08)
 TANH_BOTTOM = (1.0, 0.46713031, 0.0258710634, 0.000328308884, 7.76199842e-07)
 ERF_TOP = (1.12837915, 0.190407586, 0.0527488744, 0.00376566614, 0.000284884031, 2.05008107e-06)
 ERF_BOTTOM = (1.0, 0.50207707, 0.114109577, 0.0149693145, 0.00116254784, 3.80917194e-05)
+SIN = (-0.166666597, 0.00833306648, -0.000198095862, 2.60574166e-06)
+ATAN = (
+    *(-0.333331525, 0.199937731, -0.142110556, 0.106660038),
+    *(-0.0755221173, 0.0432118289, -0.0163679067, 0.00292068673),
+)
+ASIN = (0.166667521, 0.0749529749, 0.0454703793, 0.0241794996, 0.0421663374)
+
+# The first is exact when multiplied by a number of half turns in an angle below the limit.
+PI_HIGH, PI_LOW, MAX_ANGLE = 3.141592651605606, 1.984187159361081e-09, 2.0**24
 
 
 class _Code:
     """Float32 and int32 vector arithmetic."""
 
     def __init__(self, b: Builder, lanes: Lanes) -> None:
-        self.let, self.lanes = b.let, lanes
+        self.b, self.let, self.lanes = b, b.let, lanes
         # Elsewhere, ldexp is a library call for each lane.
         self.has_scale = b.cpu.isa.name == "avx512" and lanes.count == b.cpu.lanes()
 
@@ -52,6 +61,17 @@ class _Code:
         for coefficient in reversed(coefficients[:-1]):
             result = result * x + self.real(coefficient)
         return result
+
+    def odd_polynomial(self, x: ir.Expr, coefficients: Sequence[float]) -> ir.Var:
+        """`x + x**3 * polynomial(x**2)`"""
+        square = self.let(x * x)
+        return self.let((x * square) * self.polynomial(square, coefficients) + x)
+
+    def call(self, name: str, x: ir.Expr) -> ir.Var:
+        return self.let(tirx.call_intrin(x.ty, f"tirx.{name}", x))
+
+    def times_sign(self, value: ir.Expr, source: ir.Expr) -> ir.Expr:
+        return self.from_bits(self.bits(value) ^ (self.bits(source) & self.integer(-(2**31))))
 
     def clamp(self, x: ir.Expr, low: float, high: float) -> ir.Var:
         """NaN passes through."""
@@ -115,7 +135,71 @@ def _sigmoid(c: _Code, x: ir.Expr) -> ir.Expr:
     return tirx.Div(c.real(1), c.real(1) + _exp(c, c.let(tirx.Sub(c.real(0), x))))
 
 
+def _sine(c: _Code, size: ir.Expr, quarter_turns: int) -> ir.Expr:
+    """The sine of an angle from 0 to `MAX_ANGLE`, with 0 or 1 quarter turns added."""
+
+    def double(value: float) -> ir.Expr:
+        return c.lanes.spread(tirx.const(value, "float64"))
+
+    # size = (n - shift) * pi + rest, in float64 since the rest may be tiny.
+    wide, shift = c.let(size.astype(c.lanes.of("float64"))), quarter_turns / 2
+    n = c.let((wide * double(1 / math.pi) + double(shift + 0.5)).astype(c.lanes.of("int32")))
+    half_turns = c.let(n.astype(wide.ty) - double(shift))
+    rest = half_turns * double(-PI_LOW) + c.let(half_turns * double(-PI_HIGH) + wide)
+    value = c.odd_polynomial(c.let(rest.astype(size.ty)), SIN)
+    return c.let(c.from_bits(c.bits(value) ^ (n << c.integer(31))))
+
+
+def _periodic(name: str) -> Callable[[_Code, ir.Expr], ir.Expr]:
+    """sin, cos or tan. A lane that holds a huge angle takes the C library's value."""
+
+    def function(c: _Code, x: ir.Expr) -> ir.Expr:
+        size = c.call("fabs", c.lanes.filled(x, c.real(0)))
+        is_plain = c.let(size < c.real(MAX_ANGLE))
+        angle = c.let(tirx.Select(is_plain, size, c.real(0)))
+        value = _sine(c, angle, 1) if name == "cos" else c.times_sign(_sine(c, angle, 0), x)
+        result = c.b.registers(1, c.lanes.of("float32"))
+        c.b.assign(result, 0, tirx.Div(value, _sine(c, angle, 1)) if name == "tan" else value)
+        with c.b.when(any_lane(c.b, tirx.Not(is_plain))):
+            exact = tirx.call_llvm_pure_intrin(x.ty, f"llvm.{name}", x)
+            c.b.assign(result, 0, tirx.Select(is_plain, result[0], exact))
+        return result[0]
+
+    return function
+
+
+def _atan(c: _Code, x: ir.Expr) -> ir.Expr:
+    size = c.call("fabs", x)
+    is_steep = c.let(size > c.real(1))
+    angle = c.odd_polynomial(c.let(tirx.Select(is_steep, tirx.Div(c.real(1), size), size)), ATAN)
+    return c.times_sign(tirx.Select(is_steep, c.real(math.pi / 2) - angle, angle), x)
+
+
+def _small_arcsine(c: _Code, x: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+    """Whether `abs(x)` is over 1/2, and then half its arccosine, or else its arcsine."""
+    size = c.call("fabs", x)
+    is_large = c.let(size > c.real(0.5))
+    root = c.call("sqrt", size * c.real(-0.5) + c.real(0.5))
+    return is_large, c.odd_polynomial(c.let(tirx.Select(is_large, root, size)), ASIN)
+
+
+def _asin(c: _Code, x: ir.Expr) -> ir.Expr:
+    is_large, angle = _small_arcsine(c, x)
+    return c.times_sign(tirx.Select(is_large, angle * c.real(-2) + c.real(math.pi / 2), angle), x)
+
+
+def _acos(c: _Code, x: ir.Expr) -> ir.Expr:
+    is_large, angle = _small_arcsine(c, x)
+    signed = c.let(c.times_sign(angle, x))
+    near_end = signed * c.real(2) + tirx.Select(x < c.real(0), c.real(math.pi), c.real(0))
+    return tirx.Select(is_large, near_end, c.real(math.pi / 2) - signed)
+
+
 _FUNCTIONS = {
+    **{f"tirx.{name}": _periodic(name) for name in ("sin", "cos", "tan")},
+    "tirx.asin": _asin,
+    "tirx.acos": _acos,
+    "tirx.atan": _atan,
     "tirx.exp": _exp,
     "tirx.log": _log,
     "tirx.sigmoid": _sigmoid,
@@ -129,8 +213,8 @@ def has_vector_code(expr: ir.Expr) -> bool:
     return is_known and dtype_of(expr) in ("bfloat16", "float16", "float32")
 
 
-def emit_function(b: Builder, call: ir.Call, x: ir.Expr) -> ir.Expr:
+def emit_function(b: Builder, call: ir.Call, x: ir.Expr, lanes: Lanes) -> ir.Expr:
     """Emit the function that `call` names on `x`, a scalar or a vector."""
-    c = _Code(b, Lanes(x.ty.dtype.lanes))
+    c = _Code(b, lanes)
     result = _FUNCTIONS[call.op.name](c, b.let(x.astype(c.lanes.of("float32"))))
     return b.let(result).astype(dtype_of(x))

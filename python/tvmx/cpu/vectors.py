@@ -9,6 +9,10 @@ from tvmx.cpu.bfloat16 import BFLOAT16, stored_as, widen
 from tvmx.cpu.builder import Builder
 from tvmx.kernel.extremes import is_number, keeping_nan, may_drop_nan
 from tvmx.kernel.index import Index, as_expr, greatest, is_static, least, quotient
+from tvmx.kernel.stages import dtype_of
+
+# Shuffles are cheapest within such parts of a vector.
+SEGMENT_BYTES = 16
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,10 @@ class Lanes:
 
     def spread(self, value: ir.Expr) -> ir.Expr:
         return value if value.ty.dtype.lanes == self.count else tirx.Broadcast(value, self.count)
+
+    def filled(self, value: ir.Expr, filler: ir.Expr) -> ir.Expr:
+        """A vector with `filler` in the lanes that are not in use, which may hold anything."""
+        return value if self.mask is None else tirx.Select(self.mask, value, filler)
 
     def ramp(self, first: Index, stride: Index = 1) -> ir.Expr:
         if self.count == 1:
@@ -139,12 +147,19 @@ def fold_lanes(b: Builder, vector: ir.Expr, combiner: type) -> ir.Expr:
     return b.let(vector)
 
 
+def any_lane(b: Builder, condition: ir.Expr) -> ir.Expr:
+    if condition.ty.dtype.lanes == 1:
+        return condition
+    return b.let(tirx.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", condition))
+
+
 def transpose(b: Builder, rows: list[ir.Expr]) -> list[ir.Expr]:
-    """Transpose a square of vectors, by swapping ever smaller blocks across its diagonal."""
+    """Transpose a square of vectors: swap segments across its diagonal, then zip within them."""
     size = len(rows)
+    segment = min(size, SEGMENT_BYTES // DataType(dtype_of(rows[0]).split("x")[0]).itemsize)
     rows = [b.let(row) for row in rows]
     block = size // 2
-    while block:
+    while block >= segment:
         low = [size + lane - block if lane & block else lane for lane in range(size)]
         high = [size + lane if lane & block else lane + block for lane in range(size)]
         for top in (row for row in range(size) if not row & block):
@@ -152,4 +167,12 @@ def transpose(b: Builder, rows: list[ir.Expr]) -> list[ir.Expr]:
             rows[top] = b.let(tirx.Shuffle(pair, low))
             rows[top + block] = b.let(tirx.Shuffle(pair, high))
         block //= 2
+    half = segment // 2
+    halved = [i - i % segment + i % segment // 2 for i in range(size)]
+    zips = [[start + halved[lane] + lane % 2 * size for lane in range(size)] for start in (0, half)]
+    for _ in range(half.bit_length()):
+        rows = [
+            b.let(tirx.Shuffle([rows[top], rows[top + half]], zips[row % 2]))
+            for row, top in enumerate(halved)
+        ]
     return rows

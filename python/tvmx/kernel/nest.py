@@ -1,6 +1,6 @@
 """A loop nest that fills one tensor, with the stages inlined into it as named values."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -136,6 +136,23 @@ class Nest:
         extents: dict[ir.Var, Index] = {}
         for other, extent in self.extents.items():
             extents |= halves if other.same_as(axis) else {other: extent}
+        return self.rewritten(lambda x: substitute(x, {axis: group * inner + member}), extents)
+
+    def part(self, axis: ir.Var, first: Index, count: Index) -> "Nest":
+        """A nest that fills only `count` places along an axis, and has only the values it needs."""
+        extents, place = self.extents | {axis: count}, axis + first
+        if is_static(count, 1):
+            del extents[axis]
+            place = first
+        result = self.rewritten(lambda x: substitute(x, {axis: place}), extents)
+        needed = result.reached(result.value)
+        result.values = {name: value for name, value in result.values.items() if name in needed}
+        return result
+
+    def rewritten(
+        self, rewrite: Callable[[ir.Expr], ir.Expr], extents: dict[ir.Var, Index]
+    ) -> "Nest":
+        """A nest over these axes, with each of its expressions rewritten."""
         reduced = set(self.reduction.axes if self.reduction else ())
         result = Nest(self.output, [a for a in extents if a not in reduced], extents, self.value)
 
@@ -145,7 +162,7 @@ class Nest:
             if isinstance(value, Reduction):
                 result.reduction = replace(value, init=moved(value.init), term=moved(value.term))
                 return result.reduction
-            return value if is_static(value) else substitute(value, {axis: group * inner + member})
+            return value if is_static(value) else rewrite(value)
 
         result.output = moved(self.output)
         result.values = {name: moved(value) for name, value in self.values.items()}

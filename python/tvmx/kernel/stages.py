@@ -15,6 +15,7 @@ BINARY = (
     *(tirx.And, tirx.Or, tirx.BitwiseAnd, tirx.BitwiseOr, tirx.BitwiseXor),
     *(tirx.LShift, tirx.RShift),
 )
+ORDERINGS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 # Reductions by these may be regrouped.
 COMBINERS = (tirx.Add, tirx.Mul, tirx.Max, tirx.Min, tirx.And, tirx.Or)
 # Expressions are walked by recursion.

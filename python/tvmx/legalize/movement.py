@@ -273,9 +273,12 @@ def pad(op: Op, x: te.Tensor) -> te.Tensor:
 
     def value(*at: Expr) -> Expr:
         source = [i - before for i, before in zip(at, widths[::2], strict=True)]
-        if mode != "constant":
-            return x(*(fold_back(i, a) if a in padded else i for a, i in enumerate(source)))
         inside = [tirx.all(source[a] >= 0, source[a] < x.shape[a]) for a in padded]
+        if mode != "constant":
+            for axis, is_inside in zip(padded, inside, strict=True):
+                i = source[axis]
+                source[axis] = tirx.if_then_else(is_inside, i, fold_back(i, axis))
+            return x(*source)
         fill = cast(tirx.const(op.attrs.pad_value, "float64"), op.dtype)
         return tirx.if_then_else(tirx.all(*inside), x(*source), fill) if inside else x(*source)
 

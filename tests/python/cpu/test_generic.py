@@ -11,7 +11,7 @@ from tvm.script import tirx as T
 
 import tvmx
 from cpu_cases import TARGETS, check, methods, module_for, on_every_isa, quick, softmax
-from executing import floats
+from executing import evaluate, floats
 
 SHAPES = st.lists(st.sampled_from([37, 1, 3, 16, 70]), min_size=1, max_size=3)
 
@@ -190,3 +190,65 @@ def test_a_flip_of_a_reshape(function, shape):
     x = np.tanh(floats(*shape))
     expected = getattr(np, function)(x.reshape(len(x), -1)[:, ::-1])
     check(lambda x: getattr(op, function)(op.flip(op.nn.batch_flatten(x), 1)), [x], expected)
+
+
+PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+@quick(16)
+@given(
+    st.sampled_from(list(PAD_MODES)),
+    st.sampled_from([(3, 20, 43), (20, 43, 3), (2, 1, 301)]),
+    st.lists(st.sampled_from([2, 0, 1, 50]), min_size=4, max_size=4),
+    st.sampled_from(["float32", "uint8"]),
+    st.data(),
+)
+def test_each_piece_of_a_pad(mode, shape, widths, dtype, data):
+    x, widths = np.abs(floats(*shape) * 30).astype(dtype), [0, 0, *widths]
+    expected = np.pad(x + x, np.reshape(widths, (3, 2)), PAD_MODES[mode])
+    target, dynamic = data.draw(st.sampled_from(TARGETS)), data.draw(st.sets(st.just(43)))
+    check(lambda x: op.nn.pad(x + x, widths, mode), [x], expected, target, dynamic, tolerance=0)
+
+
+@quick(10)
+@given(st.lists(st.sampled_from([45, 1, 3, 16]), min_size=2, max_size=5), st.booleans(), st.data())
+def test_each_piece_of_a_concat(widths, is_transposed, data):
+    dtype = data.draw(st.sampled_from(["int8", "float32"]))
+    parts = [(floats(130, width) * 9 + n).astype(dtype) for n, width in enumerate(widths)]
+    expected = -np.concatenate(parts, 1)
+
+    def body(*parts):
+        return -op.concat([op.permute_dims(x) if is_transposed else x for x in parts], 1)
+
+    parts = [x.T.copy() if is_transposed else x for x in parts]
+    dynamic = data.draw(st.sets(st.sampled_from([45, 130])))
+    check(body, parts, expected, dynamic=dynamic, tolerance=0)
+
+
+@T.prim_func(s_tir=True)
+def users_update(a: T.Buffer((5, 21)), step: T.Buffer((21,))):
+    for i, j in T.grid(5, 21):
+        with T.sblock("a"):
+            vi, vj = T.axis.remap("SS", [i, j])
+            a[vi, vj] = a[vi, vj] + step[vj]
+
+
+def test_a_ragged_row_is_updated_in_place_once():
+    x, step = floats(5, 21), floats(21)
+    tvmx.build(users_update)(updated := x.copy(), step)
+    np.testing.assert_array_equal(updated, x + step)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "uint32", "int64", "uint64"])
+def test_integers_divide_exactly_in_vectors(dtype):
+    info, random = np.iinfo(dtype), np.random.default_rng(0)
+    edges = {0, 1, -1, 7, -7, 2**30 - 1, -(2**30), 2**31 - 1, -(2**31), info.min, info.max}
+    edges = np.array([n for n in edges if info.min <= n <= info.max], dtype)
+    pairs = random.integers(info.min, info.max, (2, 3001), dtype)
+    pairs >>= np.sort(random.integers(info.bits, size=(2, 3001))).astype(dtype)
+    x, y = np.c_[np.reshape(np.meshgrid(edges, edges), (2, -1)), pairs]
+    functions = (op.divide, op.mod, op.floor_divide, op.floor_mod)
+    results = evaluate(lambda x, y: relax.Tuple([f(x, y) for f in functions]), x, y)
+    with np.errstate(all="ignore"):
+        rest = np.fmod(x, y)
+        np.testing.assert_array_equal(results, [(x - rest) // y, rest, x // y, x % y])

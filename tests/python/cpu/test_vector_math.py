@@ -14,6 +14,12 @@ FUNCTIONS = {  # the exact function, and the bound in units in the last place
     "log": (np.log, 2),
     "tanh": (np.tanh, 7),
     "erf": (np.vectorize(math.erf), 7),
+    "sin": (np.sin, 3),
+    "cos": (np.cos, 3),
+    "tan": (np.tan, 5),
+    "asin": (np.arcsin, 3),
+    "acos": (np.arccos, 2),
+    "atan": (np.arctan, 2),
 }
 EDGES = [
     0.0,
@@ -36,9 +42,9 @@ EDGES = [
 def samples():
     """Bit patterns from the whole range, and more where the functions bend."""
     patterns = np.arange(0, 2**32, 9973, dtype="uint64").astype("uint32").view("float32")
-    return np.concatenate(
-        [np.float32(EDGES), patterns, np.linspace(-11, 11, 300_001, dtype="float32")]
-    )
+    bends = np.linspace(-11, 11, 300_001, dtype="float32")
+    quarter_turns = np.float32(np.arange(1, 12_000_000, 97) * np.pi / 2)
+    return np.concatenate([np.float32(EDGES), patterns, bends, quarter_turns])
 
 
 @on_every_isa

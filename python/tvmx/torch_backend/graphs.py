@@ -13,6 +13,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch.fx import GraphModule, Node
 
 from tvmx.frontend.imported import ModelError
+from tvmx.frontend.torch.movement import only_restrides
 from tvmx.frontend.torch.step import CONVERTERS
 from tvmx.frontend.torch.translate import Translator, is_size, without_converter
 from tvmx.kernel.precision import Precision
@@ -63,7 +64,7 @@ def _with_segments(traced: GraphModule, precision: Precision) -> GraphModule:
     graph = traced.graph
     graph.eliminate_dead_code()
     nodes = [node for node in graph.nodes if node.op == "call_function"]
-    if any("as_strided" in str(node.target) for node in nodes):
+    if any("as_strided" in str(node.target) and not only_restrides(node) for node in nodes):
         _log.warning("as_strided depends on where tensors lie, so this graph runs in PyTorch")
         return traced
     placeholders = graph.find_nodes(op="placeholder")

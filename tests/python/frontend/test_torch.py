@@ -45,6 +45,7 @@ def pointwise(x):
         F.gelu(x) + F.gelu(x, approximate="tanh") + F.hardswish(x) + F.leaky_relu(x) + F.elu(x),
         (x * 1e-6).expm1() * 1e6 + (x.abs() * 1e-6).log1p() * 1e6 + F.softplus(x) + x.expm1(),
         torch.where(x > 0, x, 2).masked_fill(n == 1, 7) ** 2 + x.floor() + F.relu6(x * 9),
+        (n / 2).round() + x.fmod(0.7) + n.fmod(-3) + n.sign() + x.log().sign(),
     )
 
 
@@ -57,6 +58,8 @@ def movement(x):
         x.slice_scatter(x[:, :2] * 2, 1, 1, 3),
         F.interpolate(x[None], scale_factor=2, mode="bilinear"),
         x.repeat(2, 1, 2, 1),
+        x.roll((1, -2), (1, 2)),
+        F.adaptive_avg_pool1d(x.transpose(1, 2), 1),
         F.pad(x, (1, 2, 0, 1), value=3),
         torch.stack(x.chunk(2, 1), -1).tril(),
         x.gather(2, x.argmax(2, keepdim=True)) + torch.arange(1, 2, 0.3),
@@ -70,6 +73,8 @@ def reductions(x):
         x.var(1) + x.std(1, correction=0),
         x.cumsum(1) + x.softmax(0) + x.log_softmax(-1),
         F.layer_norm(x, (4, 3)) + F.group_norm(x, 2) + F.rms_norm(x, (3,)),
+        F.normalize(x) + x.norm() + F.instance_norm(x, weight=x[0, :, 0], bias=x[1, :, 0]),
+        torch.stack([x.relu().norm(order, dim=1) for order in (0, 1, 3, torch.inf, -torch.inf)]),
     )
 
 
@@ -146,6 +151,18 @@ def test_gpt2_takes_any_length():
     model = tvmx.compile(program, cache=False)
     for count in (1, 9):
         assert_same(model, gpt2, torch.arange(count)[None])
+
+
+def test_a_linear_layer_writes_its_result_in_place():
+    layer, x = nn.Linear(8, 6), random(2, 3, 8)
+    model = tvmx.compile(exported(layer, x), cache=False)
+    assert_same(model, layer, x)
+    assert len(model.manifest.kernels) == 1
+
+
+def test_as_strided_is_refused_if_it_moves_elements():
+    with pytest.raises(tvmx.ModelError, match="where elements lie"):
+        tvmx.compile(exported(lambda x: x.as_strided((2, 2), (1, 2)), random(2, 2)))
 
 
 def test_unsupported_ops_are_listed_together():

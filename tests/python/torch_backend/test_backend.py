@@ -119,6 +119,13 @@ def test_unsupported_ops_run_in_pytorch(builds, caplog):
     assert "these ops run in PyTorch: aten.sort" in caplog.text
 
 
+def test_global_pooling_of_channels_last_is_compiled(builds, caplog):
+    pool, x = nn.AdaptiveAvgPool2d(1), torch.randn(2, 4, 5, 3).permute(0, 3, 1, 2)
+    assert_same(torch.compile(pool, backend=backend, dynamic=True), pool, x)
+    assert len(builds) == 1
+    assert "PyTorch" not in caplog.text
+
+
 def test_writes_to_inputs_happen():
     def function(x):
         x.add_(1)

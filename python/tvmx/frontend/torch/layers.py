@@ -5,18 +5,29 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from tvm import ir, relax
 from tvm.relax import op
 
 from tvmx.frontend.torch.pointwise import scaled
 from tvmx.frontend.torch.step import Step, converts, require, widened
-from tvmx.kernel.index import product
-from tvmx.transform.rewriter import shape_of, tensor_dtype
+from tvmx.kernel.index import product, same
+from tvmx.transform.rewriter import op_name, shape_of, tensor_dtype
+
+_VIEWS = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
 
 
 @converts("mm", "bmm")
 def matmul(step: Step, a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    return op.matmul(step.tensor(a), step.tensor(b))
+    a, b = step.tensor(a), step.tensor(b)
+    # PyTorch flattens the rows of a linear layer. A result would be copied to restore them.
+    source = step.builder.lookup_binding(a) if isinstance(a, ir.Var) else None
+    if b.ty.ndim == 2 and op_name(source) == "relax.reshape":
+        rows = source.args[0]
+        is_restored = all(user.target in _VIEWS for user in step.node.users)
+        if is_restored and rows.ty.ndim > 2 and same(shape_of(rows)[-1], shape_of(a)[1]):
+            return step.reshaped(op.matmul(rows, b))
+    return op.matmul(a, b)
 
 
 @converts("addmm")
@@ -76,6 +87,18 @@ def batch_norm(step: Step, x: ir.Expr, weight: Any, bias: Any, *rest: Any) -> ir
     )
     shift = step.tensor(0 if bias is None else bias) - step.tensor(mean) * scale
     return step.tensor(x) * _per_channel(step, scale) + _per_channel(step, shift)
+
+
+@converts("_native_batch_norm_legit.no_stats")
+def instance_norm(step: Step, x: ir.Expr, weight: Any, bias: Any, *rest: Any) -> ir.Expr:
+    """PyTorch spells it as a batch norm that takes its statistics from the input."""
+    is_training, _momentum, epsilon = rest
+    require(is_training, "it has no statistics")
+    x, axes = step.tensor(x), [0, *range(2, x.ty.ndim)]
+    centred = step.emit(x - op.mean(x, axes, keepdims=True))
+    spread = op.sqrt(op.mean(centred * centred, axes, keepdims=True) + step.tensor(epsilon))
+    weight, bias = (_per_channel(step, t) for t in _affine(step, weight, bias, [step.shape[1]]))
+    return centred / spread * weight + bias
 
 
 @converts("native_layer_norm")
@@ -144,6 +167,18 @@ for _names, _reduce in {
     "amin min": op.min,
 }.items():
     converts(*_names.split())(functools.partial(_reduction, _reduce))
+
+
+@converts("linalg_vector_norm")
+def vector_norm(step: Step, x: ir.Expr, order: float, axes: Any, *_options: Any) -> ir.Expr:
+    size = step.emit(op.abs(step.tensor(x)))
+    if math.isinf(order):
+        return _reduction(op.max if order > 0 else op.min, step, size, axes)
+    if order in (0, 1):
+        terms = size if order else step.emit(op.not_equal(size, step.tensor(0)))
+        return _reduction(op.sum, step, terms, axes)
+    total = _reduction(op.sum, step, step.emit(op.power(size, step.tensor(order))), axes)
+    return op.sqrt(total) if order == 2 else op.power(total, step.tensor(1 / order))
 
 
 @converts("argmax")

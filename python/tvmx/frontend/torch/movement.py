@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from tvm import ir, relax, tirx
 from tvm.relax import op
 
@@ -18,6 +20,26 @@ def same_elements(step: Step, x: ir.Expr, *_options: Any) -> ir.Expr:
 @converts("view", "_unsafe_view", "reshape", "unsqueeze", "squeeze", "squeeze.dim", "squeeze.dims")
 def reshape(step: Step, x: ir.Expr, *_: Any) -> ir.Expr:
     return step.reshaped(x)
+
+
+@converts("as_strided")
+def restride(step: Step, x: ir.Expr, *_: Any) -> ir.Expr:
+    require(only_restrides(step.node), "it depends on where elements lie")
+    return x
+
+
+def only_restrides(node: torch.fx.Node) -> bool:
+    """Whether an `as_strided` changes only the strides of unit axes, as after a global pooling."""
+    if node.target is not torch.ops.aten.as_strided.default:
+        return False
+    before, after = node.args[0].meta["val"], node.meta["val"]
+
+    def places(tensor: torch.Tensor) -> list[Any]:
+        pairs = zip(tensor.shape, tensor.stride(), strict=True)
+        strides = [0 if statically_known_true(size == 1) else stride for size, stride in pairs]
+        return [tensor.storage_offset(), *tensor.shape, *strides]
+
+    return statically_known_true(sym_eq(places(before), places(after)))
 
 
 @converts("expand", "scalar_tensor")

@@ -32,6 +32,7 @@ _ARITHMETIC: dict[str, Operator] = {
     "bitwise_and.Tensor bitwise_and.Scalar": op.bitwise_and,
     "bitwise_or.Tensor bitwise_or.Scalar": op.bitwise_or,
     "bitwise_xor.Tensor bitwise_xor.Scalar": op.bitwise_xor,
+    "fmod.Tensor fmod.Scalar": op.mod,
     "remainder.Tensor remainder.Scalar": op.floor_mod,
 }
 
@@ -63,7 +64,7 @@ for _names, _operator in _ARITHMETIC.items():
     converts(*_names.split())(functools.partial(_arithmetic, _operator))
 for _name, _operator in _COMPARISONS.items():
     converts(f"{_name}.Tensor", f"{_name}.Scalar")(functools.partial(_comparison, _operator))
-for _name in ("ceil", "floor", "trunc"):
+for _name in ("ceil", "floor", "round", "trunc"):
     converts(_name)(functools.partial(_rounding, getattr(op, _name)))
 
 
@@ -98,6 +99,13 @@ def divide_and_round(step: Step, a: Any, b: Any, mode: str | None) -> ir.Expr:
 @converts("reciprocal")
 def reciprocal(step: Step, x: ir.Expr) -> ir.Expr:
     return step.tensor(1) / step.tensor(x)
+
+
+@converts("sign")
+def sign(step: Step, x: ir.Expr) -> ir.Expr:
+    """PyTorch's sign of NaN is 0."""
+    x, zero = step.tensor(x), step.tensor(0)
+    return x if step.dtype == "bool" else step.tensor(x > zero) - step.tensor(x < zero)
 
 
 @converts("bitwise_not")

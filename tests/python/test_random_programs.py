@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, seed, settings, strategies
 
 import tvmx
+import without_avx512
 from programs import Program
 
 PROGRAMS = int(os.environ.get("TVMX_PROGRAMS", "40"))
@@ -23,8 +24,10 @@ TARGETS = {
 @pytest.mark.parametrize("isa", TARGETS)
 def test_programs_match_numpy(isa):
     mcpu, flag = TARGETS[isa]
-    if flag not in Path("/proc/cpuinfo").read_text().split():
+    flags = Path("/proc/cpuinfo").read_text().split()
+    if flag not in flags and (isa != "avx512" or "avx2" not in flags):
         pytest.skip(f"this CPU has no {flag}")
+    build = tvmx.build if flag in flags else without_avx512.build
 
     @seed(f"{isa} {SEED}")
     @settings(
@@ -34,6 +37,6 @@ def test_programs_match_numpy(isa):
     def check(random, steps):
         program = Program(random)
         program.add_steps(steps)
-        program.check(lambda mod: tvmx.build(mod, {"kind": "llvm", "mcpu": mcpu}))
+        program.check(lambda mod: build(mod, {"kind": "llvm", "mcpu": mcpu}))
 
     check()

@@ -30,41 +30,13 @@ def widen(words: ir.Expr) -> ir.Expr:
 
 
 def narrow(b: StatementBuilder, value: ir.Expr) -> ir.Expr:
-    return b.let(tirx.Cast(_like(value, WORD), _rounded(b, value) >> _number(value, 16)))
-
-
-def pair(b: StatementBuilder, first: ir.Expr, second: ir.Expr) -> ir.Expr:
-    """Round two float32 vectors into one, each of whose lanes holds both as bfloat16."""
-    low = _rounded(b, first) >> _number(first, 16)
-    return tirx.reinterpret(first.ty, low | (_rounded(b, second) & _number(first, 0xFFFF0000)))
-
-
-def add_pairs(total: ir.Expr, left: ir.Expr, right: ir.Expr) -> ir.Expr:
-    """Add to each float32 lane the dot product of the pairs that the operands hold in it."""
-    return tirx.call_pure_extern(total.ty, "tvmx_add_pairs", total, left, right)
-
-
-def define_add_pairs(instruction: str, lanes: int, body: tirx.Stmt) -> tirx.Stmt:
-    """Make `add_pairs` this LLVM intrinsic. TVM cannot call it, having no type for its operands."""
-    words, halves = f"<{lanes} x float>", f"<{2 * lanes} x bfloat>"
-    source = f"""
-        declare {words} @{instruction}({words}, {halves}, {halves})
-        define linkonce_odr {words} @tvmx_add_pairs({words} %total, {words} %a, {words} %b) {{
-          %left = bitcast {words} %a to {halves}
-          %right = bitcast {words} %b to {halves}
-          %sum = call {words} @{instruction}({words} %total, {halves} %left, {halves} %right)
-          ret {words} %sum
-        }}"""
-    return tirx.AttrStmt(0, "pragma_import_llvm", ir.StringImm(source), body)
-
-
-def _rounded(b: StatementBuilder, value: ir.Expr) -> ir.Expr:
-    """The bits of a float32, whose high half is then the nearest bfloat16, ties to even."""
+    """Round to nearest, ties to even, and keep subnormals."""
     value = b.let(value)
     bits = tirx.reinterpret(_like(value, "uint32"), value)
     nearest = bits + _number(value, 0x7FFF) + ((bits >> _number(value, 16)) & _number(value, 1))
     is_nan = tirx.call_intrin(_like(value, "bool"), "tirx.isnan", value)
-    return b.let(tirx.Select(is_nan, _number(value, 0x7FC00000), nearest))
+    rounded = b.let(tirx.Select(is_nan, _number(value, 0x7FC00000), nearest))
+    return b.let(tirx.Cast(_like(value, WORD), rounded >> _number(value, 16)))
 
 
 def _like(value: ir.Expr, dtype: str) -> str:

@@ -8,6 +8,7 @@ from tvmx.cpu import bfloat16, vectors
 from tvmx.cpu.bfloat16 import BFLOAT16
 from tvmx.cpu.builder import Builder
 from tvmx.cpu.division import DIVISIONS, divide
+from tvmx.cpu.pairs import round_operand
 from tvmx.cpu.vector_math import emit_function, has_vector_code
 from tvmx.cpu.vectors import SCALAR, Lanes
 from tvmx.kernel.axes import offset_of
@@ -80,7 +81,16 @@ class Point:
         args = [bfloat16.widen(arg) if dtype_of(x) == BFLOAT16 else arg for x, arg in pairs]
         if dtype_of(expr) != BFLOAT16:
             return self._apply(expr, args, dtype_of(expr))
-        return bfloat16.narrow(self.b, self._apply(expr, args, "float32"))
+        return self._narrow(expr, self._apply(expr, args, "float32"))
+
+    def _narrow(self, expr: ir.Expr, value: ir.Expr) -> ir.Expr:
+        """The CPU's own rounding drops subnormals, so only what a dot product reads may get it."""
+        b, nest = self.b, self.nest
+        if nest.output.tensor in b.paired and value.ty.dtype.lanes == b.cpu.lanes():
+            last_steps = subexpressions(nest.values[nest.value])
+            if any(map(expr.same_as, last_steps)):
+                return b.let(round_operand(value))
+        return bfloat16.narrow(b, value)
 
     def _apply(self, expr: ir.Expr, args: list[ir.Expr], dtype: str) -> ir.Expr:
         """Emit an expression's operation on these operands, for a result of type `dtype`."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from tvm import ir, tirx
 
 from tvmx.cpu.attention import emit_attention
-from tvmx.cpu.bfloat16 import BFLOAT16, define_add_pairs
+from tvmx.cpu.bfloat16 import BFLOAT16
 from tvmx.cpu.builder import Builder, Repacked
 from tvmx.cpu.choices import Choices
 from tvmx.cpu.contraction import Contraction
@@ -15,6 +15,7 @@ from tvmx.cpu.evaluate import lanes_for
 from tvmx.cpu.gemm import emit_gemm
 from tvmx.cpu.generic import emit_nest, emit_rows, row_axes
 from tvmx.cpu.operands import plan_with_operands
+from tvmx.cpu.pairs import with_definitions
 from tvmx.cpu.winograd import as_window, emit_winograd, plan_for
 from tvmx.kernel.nest import Nest
 from tvmx.kernel.precision import precision_of
@@ -54,13 +55,14 @@ def generate(
     reads = Counter(load.tensor for nest in nests for load in nest.loads())
     b.read_once = {t for t, count in reads.items() if count == 1} - {n.output.tensor for n in nests}
     b.constants = {tensor for tensor in b.read_once if tensor.param in constants}
+    b.paired = {c.stored_left.tensor for c in products.values() if c.paired}
 
     templates, rule = _emit(b, nests, products)
     repacked = {t.param: packed for t, packed in b.repacked.items() if t.param is not None}
     params = [repacked[i].param if i in repacked else param for i, param in enumerate(func.params)]
     body = b.finish()
-    if cpu.bfloat16_dot and any(c.paired for c in products.values()):
-        body = define_add_pairs(cpu.bfloat16_dot, cpu.lanes(), body)
+    if cpu.bfloat16_dot and b.paired:
+        body = with_definitions(body, cpu.bfloat16_dot, cpu.lanes())
     result = tirx.PrimFunc(params, body, func.ret_type, func.attrs)
     if templates:
         return Generated(

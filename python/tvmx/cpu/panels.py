@@ -9,12 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 from tvm import ir
 
-from tvmx.cpu import bfloat16, vectors
+from tvmx.cpu import vectors
 from tvmx.cpu.bfloat16 import BFLOAT16
 from tvmx.cpu.builder import Builder
 from tvmx.cpu.contraction import Contraction
 from tvmx.cpu.evaluate import lanes_for
 from tvmx.cpu.maps import Span, read_block
+from tvmx.cpu.pairs import pair
 from tvmx.cpu.tile import Place, Tile
 from tvmx.cpu.vectors import Lanes
 from tvmx.kernel.axes import Loops, merge_axes, origin
@@ -99,4 +100,4 @@ def _pair_rows(b: Builder, tile: Tile, panel: Place, pairs: Index) -> None:
         both = (
             vectors.load(panel.buffer, column + (2 * row + i) * panel.stride, lanes) for i in (0, 1)
         )
-        vectors.store(b, panel.buffer, column + row * panel.stride, bfloat16.pair(b, *both), lanes)
+        vectors.store(b, panel.buffer, column + row * panel.stride, pair(*both), lanes)

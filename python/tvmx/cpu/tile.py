@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from tvm import DataType, ir, tirx
 
 from tvmx.cpu import vectors
-from tvmx.cpu.bfloat16 import add_pairs
 from tvmx.cpu.builder import Builder
+from tvmx.cpu.pairs import add_pairs
 from tvmx.cpu.vectors import Lanes
 from tvmx.kernel.index import Index, as_expr, dot, least, quotient, row_major
 from tvmx.target import Cpu

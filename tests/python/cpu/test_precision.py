@@ -1,57 +1,40 @@
-"""`precision="bfloat16"`. On a CPU with no bfloat16 dot product, its definition stands in."""
+"""`precision="bfloat16"`. On a CPU with no bfloat16 dot product, a model of it stands in."""
 
-import dataclasses
+import re
 
 import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tvm import relax, tirx
+from tvm import relax
 from tvm.relax import op
 
 import tvmx
+import without_avx512
 from cpu_cases import convolve, module_for, quick, softmax
 from executing import compiled, floats
-from tvmx.cpu.vectors import Lanes
 from tvmx.target import describe_cpu, resolve_target
 
 WITHOUT_DOT = {"kind": "llvm", "mcpu": "x86-64"}
-
-
-def add_pairs(total, left, right):
-    lanes = Lanes(total.ty.dtype.lanes)
-    shift, mask = (lanes.spread(tirx.const(n, "uint32")) for n in (16, 0xFFFF0000))
-    a, b = (tirx.reinterpret(lanes.of("uint32"), x) for x in (left, right))
-    for x, y in ((a << shift, b << shift), (a & mask, b & mask)):
-        total = total + tirx.reinterpret(total.ty, x) * tirx.reinterpret(total.ty, y)
-    return total
-
-
-@pytest.fixture
-def with_dot(monkeypatch):
-    host = describe_cpu(resolve_target("llvm"))
-    if host.bfloat16_dot is None:
-        monkeypatch.setattr(
-            "tvmx.cpu.describe_cpu", lambda _: dataclasses.replace(host, bfloat16_dot="none")
-        )
-        monkeypatch.setattr("tvmx.cpu.tile.add_pairs", add_pairs)
-        monkeypatch.setattr("tvmx.cpu.generate.define_add_pairs", lambda _name, _lanes, body: body)
+HAS_DOT = describe_cpu(resolve_target("llvm")).bfloat16_dot is not None
+WITH_DOT = "llvm" if HAS_DOT else {"kind": "llvm", "mcpu": "znver5"}
 
 
 def rounded(x):
     return x.astype(ml_dtypes.bfloat16).astype("float64")
 
 
-def check(body, arrays, expected, note, target="llvm", dynamic=(), tolerance=1e-5):
+def check(body, arrays, expected, note, target=WITH_DOT, dynamic=(), tolerance=1e-5):
     mod = module_for(body, arrays, dynamic)
-    run = compiled(mod, lambda *args: tvmx.build(*args, precision="bfloat16"), target)
-    np.testing.assert_allclose(run(*arrays), expected, 0, tolerance * np.abs(expected).max())
+    build = tvmx.build if HAS_DOT or target is WITHOUT_DOT else without_avx512.build
+    run = compiled(mod, lambda *args: build(*args, precision="bfloat16"), target)
+    scale = np.abs(expected[np.isfinite(expected)]).max()
+    np.testing.assert_allclose(run(*arrays), expected, 0, tolerance * scale)
     reports = tvmx.explain(mod, target, precision="bfloat16")
     assert any(report.detail.endswith(note) for report in reports), reports
 
 
-@pytest.mark.usefixtures("with_dot")
 @quick(10)
 @given(st.integers(5, 40), st.sampled_from([16, 17, 63, 2050]), st.integers(41, 60), st.data())
 def test_a_product_rounds_its_operands_and_nothing_else(rows, depth, columns, data):
@@ -65,7 +48,6 @@ def test_a_product_rounds_its_operands_and_nothing_else(rows, depth, columns, da
     check(body, arrays, rounded(x) @ rounded(w) + bias, "in bfloat16", dynamic=dynamic)
 
 
-@pytest.mark.usefixtures("with_dot")
 @pytest.mark.parametrize(("channels", "stride"), [(32, 1), (19, 2)])
 def test_a_padded_convolution(channels, stride):
     x, w = floats(2, channels, 13, 14), floats(40, channels, 3, 3)
@@ -73,7 +55,6 @@ def test_a_padded_convolution(channels, stride):
     check(lambda x: op.nn.conv2d(x, relax.const(w), stride, 1), [x], expected, "in bfloat16")
 
 
-@pytest.mark.usefixtures("with_dot")
 @pytest.mark.parametrize("dynamic", [(), (45,)])
 def test_attention_stays_one_kernel(dynamic):
     q, k, v = floats(3, 29, 18), floats(3, 45, 18), floats(3, 45, 22)
@@ -83,8 +64,18 @@ def test_attention_stays_one_kernel(dynamic):
 
     expected = rounded(softmax(rounded(q) @ rounded(k).swapaxes(1, 2))) @ rounded(v)
     check(body, [q, k, v], expected, "in bfloat16", dynamic=dynamic, tolerance=2e-3)
-    (report,) = tvmx.explain(module_for(body, [q, k, v], dynamic), precision="bfloat16")
+    (report,) = tvmx.explain(module_for(body, [q, k, v], dynamic), WITH_DOT, precision="bfloat16")
     assert report.detail.startswith("attention")
+
+
+def test_ties_round_to_even_and_nan_stays():
+    x, w = np.zeros((9, 32), "float32"), np.full((32, 48), 1 + 3 * 2.0**-8, "float32")
+    low_payload = np.uint32(0x7F800001).view("float32")
+    x[:, 5] = [1 + 2.0**-8, 1 + 3 * 2.0**-8, -1 - 2.0**-8, 3.4e38, -np.inf, np.nan, 0, 1, 2]
+    x[6, 5] = low_payload
+    with np.errstate(invalid="ignore"):
+        expected = rounded(x) @ rounded(w)
+    check(op.matmul, [x, w], expected, "in bfloat16", tolerance=0)
 
 
 @pytest.mark.parametrize("rows", [2, 30])
@@ -102,7 +93,8 @@ def test_x86_gets_its_instruction(mcpu):
     executable = tvmx.build(mod, {"kind": "llvm", "mcpu": mcpu}, precision="bfloat16")
     code = "".join(part.inspect_source("asm") for part in executable.mod.imports)
     assert "vdpbf16ps" in code
-    assert "tvmx_add_pairs" not in code
+    assert "vcvtneps2bf16" in code
+    assert not re.search("tvmx_add_pairs|tvmx_round|__truncsfbf2", code)
 
 
 def test_the_default_is_float32_and_each_precision_is_cached_apart():

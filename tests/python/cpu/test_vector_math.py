@@ -79,3 +79,26 @@ def test_sigmoid_and_half_precision():
     )
     half = np.linspace(-8, 8, 99, dtype="float16")
     np.testing.assert_allclose(evaluate(op.exp, half), np.exp(half.astype("float64")), 1e-3)
+
+
+@on_every_isa
+@pytest.mark.parametrize(
+    ("name", "exact", "bound"),
+    [("exp", np.exp, 2), ("tanh", np.tanh, 4), ("sigmoid", lambda x: 1 / (1 + np.exp(-x)), 4)],
+)
+def test_float64(name, exact, bound, target):
+    patterns = np.random.default_rng(0).integers(2**64, size=20_000, dtype="uint64").view("float64")
+    bends = (
+        np.linspace(-709 if name == "sigmoid" else -750, 750, 50_001),
+        np.linspace(-2, 2, 50_001),
+    )
+    x = np.r_[EDGES, 709.78, 709.79, patterns, *bends]
+    result = evaluate(getattr(op, name), x, target=target)
+    with np.errstate(all="ignore"):
+        wanted = exact(x.astype(np.longdouble))
+        rounded = wanted.astype("float64")
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(result[~finite], rounded[~finite])
+    errors = np.abs(result[finite] - wanted[finite])
+    assert (errors <= bound * np.spacing(np.abs(rounded[finite]))).all()
+    np.testing.assert_array_equal(np.signbit(result[:2]), np.signbit(rounded[:2]))

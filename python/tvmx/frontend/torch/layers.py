@@ -21,7 +21,7 @@ _VIEWS = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
 def matmul(step: Step, a: ir.Expr, b: ir.Expr) -> ir.Expr:
     a, b = step.tensor(a), step.tensor(b)
     # PyTorch flattens the rows of a linear layer. A result would be copied to restore them.
-    source = step.builder.lookup_binding(a) if isinstance(a, ir.Var) else None
+    source = step.builder.lookup_binding(a) if isinstance(a, ir.Var) else a
     if b.ty.ndim == 2 and op_name(source) == "relax.reshape":
         rows = source.args[0]
         is_restored = all(user.target in _VIEWS for user in step.node.users)

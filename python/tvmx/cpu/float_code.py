@@ -52,7 +52,7 @@ class FloatCode:
         return self.from_bits(word << self.integer(np.finfo(self._dtype).nmant))
 
     def scaled_twice(self, value: ir.Expr, word: ir.Expr) -> ir.Expr:
-        """Scale by an exponent with two biases, in two steps that overflow and underflow rightly."""
+        """Scale by an exponent with two biases, in two steps, for the ends of the range."""
         half = self.let(word >> self.integer(1))
         return value * self.power_of_two(half) * self.power_of_two(word - half)
 

@@ -12,9 +12,20 @@ from tvmx.cpu.evaluate import Point, lane_stride, lanes_for
 from tvmx.cpu.loops import ITEMS_PER_THREAD, chunk_size, for_items
 from tvmx.cpu.pieces import pieces_along
 from tvmx.cpu.tile import line_length
+from tvmx.cpu.vector_math import has_vector_code
 from tvmx.cpu.vectors import SCALAR, Lanes, for_vectors
 from tvmx.kernel.axes import Loops, is_ragged, merge_axes, offset_of, origin
-from tvmx.kernel.index import Env, Index, as_index, ceil_div, estimate, is_static, least, product
+from tvmx.kernel.index import (
+    Env,
+    Index,
+    as_index,
+    ceil_div,
+    estimate,
+    is_static,
+    least,
+    product,
+    quotient,
+)
 from tvmx.kernel.nest import Nest
 from tvmx.kernel.stages import dtype_of, subexpressions
 
@@ -22,6 +33,7 @@ from tvmx.kernel.stages import dtype_of, subexpressions
 MIN_CUT_SIZE = 256
 # A guard that stays the same for so many elements costs nothing.
 MAX_CUT_RUN = 32
+MIN_PAIRS = 4  # of vectors in a row, for a loop of their own
 MAX_SQUARE = 16  # rows of a transposed block, since more would not fit the registers
 
 # Takes a row and a column within a block, and the vector that starts there.
@@ -113,16 +125,37 @@ def _fill_row(start: Point, axis: ir.Var, count: Index, extent: Index) -> None:
     def fill(column: Index, used: Lanes) -> None:
         point(column, used).store_output()
 
+    def cover(count: Index, lanes: Lanes, ragged: bool) -> None:
+        done: Index = 0
+        if _is_long_chain(b, nest, axis, lanes) and estimate(extent) >= MIN_PAIRS * 2 * lanes.count:
+            wide = Lanes(2 * lanes.count)
+            done = b.index(quotient(count, wide.count) * wide.count)
+            for_vectors(b, count, wide, fill, ragged=False)
+        for_vectors(b, count - done, lanes, lambda column, used: fill(done + column, used), ragged)
+
     starts_anywhere = all(axis in offset_of(b, nest, load).strides for load in nest.loads())
     if not (starts_anywhere and isinstance(count, int) and count > 0 and count % lanes.count):
-        for_vectors(b, count, lanes, fill, is_ragged(extent, lanes.count))
+        cover(count, lanes, is_ragged(extent, lanes.count))
         return
     # A last vector that overlaps is faster than a mask. It goes first, in case the map is in place.
     lanes = Lanes(min(lanes.count, 1 << count.bit_length() - 1))
     last = point(count - lanes.count, lanes)
     value = last.value(nest.value)
-    for_vectors(b, count - 1, lanes, fill, ragged=False)
+    cover(count - 1, lanes, ragged=False)
     last.store(value)
+
+
+def _is_long_chain(b: Builder, nest: Nest, axis: ir.Var, lanes: Lanes) -> bool:
+    """Whether to interleave two vectors, as a function such as exp otherwise waits on itself."""
+    values = (value for value in nest.values.values() if isinstance(value, ir.Expr))
+    calls = [
+        node for value in values for node in subexpressions(value) if isinstance(node, ir.Call)
+    ]
+    strides = (offset_of(b, nest, load).strides.get(axis) for load in nest.loads())
+    is_plain = all(isinstance(stride, int) and stride in (0, 1) for stride in strides)
+    # Nothing has been measured on other vector sizes.
+    is_avx2 = b.cpu.isa.name == "avx2" and lanes.count > 1
+    return is_avx2 and is_plain and bool(calls) and all(map(has_vector_code, calls))
 
 
 def _with_period_axis(nest: Nest, lanes: int) -> Nest:

@@ -92,7 +92,7 @@ def test_float64(name, exact, bound, target):
         np.linspace(-709 if name == "sigmoid" else -750, 750, 50_001),
         np.linspace(-2, 2, 50_001),
     )
-    x = np.r_[EDGES, 709.78, 709.79, patterns, *bends]
+    x = np.concatenate([EDGES, [709.78, 709.79], patterns, *bends])
     result = evaluate(getattr(op, name), x, target=target)
     with np.errstate(all="ignore"):
         wanted = exact(x.astype(np.longdouble))

@@ -25,7 +25,7 @@ TARGETS = {
 def test_programs_match_numpy(isa):
     mcpu, flag = TARGETS[isa]
     flags = Path("/proc/cpuinfo").read_text().split()
-    if flag not in flags and (isa != "avx512" or "avx2" not in flags):
+    if flag not in flags and (isa != "avx512" or "sse2" not in flags):
         pytest.skip(f"this CPU has no {flag}")
     build = tvmx.build if flag in flags else without_avx512.build
 

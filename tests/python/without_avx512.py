@@ -1,10 +1,9 @@
 """Runs code that was built for AVX-512 on any x86 CPU.
 
 The build is the real one, through LLVM's optimizer. Only the choice of instructions is made for
-this CPU instead, with plain models of the instructions that the code names.
+the baseline instead, with plain models of the instructions that the code names.
 """
 
-import json
 import re
 import tempfile
 from pathlib import Path
@@ -15,6 +14,8 @@ from tvm import relax
 import tvmx
 from tvmx.target import resolve_target
 
+# Not AVX2, for which LLVM gets a mask wrong that spans two registers.
+_BASELINE = tvm.target.Target({"kind": "llvm", "mcpu": "x86-64"})
 _INTRINSICS = {
     "llvm.x86.avx512bf16.dpbf16ps.512": "dot",
     "llvm.x86.avx512.mask.vcvtph2ps.512": "widen",  # TVM masks no lane of it
@@ -78,7 +79,7 @@ def build(mod, target, precision="float32"):
     pipeline = tvmx.get_pipeline(target, precision=precision)
     executable = relax.build(mod, target, relax_pipeline=pipeline)
     parts = [
-        _for_this_cpu(part) if part.kind == "llvm" else part for part in executable.mod.imports
+        _for_the_baseline(part) if part.kind == "llvm" else part for part in executable.mod.imports
     ]
     executable.mod.clear_imports()
     for part in parts:
@@ -86,8 +87,8 @@ def build(mod, target, precision="float32"):
     return executable
 
 
-def _for_this_cpu(library):
-    host = json.dumps(json.loads(str(resolve_target("llvm")))).replace('"', r"\22")
+def _for_the_baseline(library):
+    host = str(_BASELINE).replace('"', r"\22")
     text = re.sub(r'"target-(cpu|features)"="[^"]*"', "nounwind", library.inspect_source("ll"))
     text = re.sub(r'(!"tvm_target", !")[^"]*', lambda match: match[1] + host, text)
     for intrinsic, model in _INTRINSICS.items():

@@ -95,12 +95,12 @@ def peak() -> None:
     x, builder = relax.Var("x", relax.TensorType(square.shape, "float32")), relax.BlockBuilder()
     with builder.function("main", [x]):
         builder.emit_func_output(relax.op.matmul(x, relax.const(square)))
-    for config in ("llvm", {"kind": "llvm", "mcpu": "haswell"}):
-        target = resolve_target(config)
+    targets = map(resolve_target, ({"kind": "llvm", "mcpu": "haswell"}, "llvm"))
+    # On a CPU with nothing wider than AVX2, its own target replaces the other.
+    for name, target in {describe_cpu(target).isa.name: target for target in targets}.items():
         loop, flops = multiply_adds(target)
         product, ideal = in_turns(runner(builder.get(), square, target=target), loop)
         rate, best = 2 * SIDE**3 / product / 1e9, flops / ideal / 1e9
-        name = describe_cpu(target).isa.name
         print(f"{name}: {rate:.0f} GFLOP/s, {rate / best:.0%} of its peak of {best:.0f}")
 
 

@@ -53,7 +53,7 @@ def emit_attention(
         return None
     shared = shared_axes(nests)
     row = next((s for s in shared if all(s[c.nest] in set(c.rows) for c in products)), None)
-    if len(products) < 2 or row is None or estimate(extent_of(row)) < MIN_ROWS_TO_PACK:
+    if row is None or estimate(extent_of(row)) < MIN_ROWS_TO_PACK:
         return None
     batch = [axis for axis in shared if axis is not row]
     written = {nest.output.tensor for nest in nests}

@@ -1,14 +1,13 @@
 """The rule for kernels with no stage form: each block's outer loops run in parallel if they may."""
 
 import math
-from collections.abc import Iterator
 
-import tvm_ffi
-from tvm import ir, s_tir, tirx
+from tvm import s_tir, tirx
 
 from tvmx.cpu.builder import MIN_PARALLEL_WORK
 from tvmx.kernel.index import as_index, estimate
 from tvmx.kernel.report import with_report
+from tvmx.kernel.walk import nodes
 
 
 def schedule_blocks(func: tirx.PrimFunc, reason: str) -> tirx.PrimFunc:
@@ -17,17 +16,14 @@ def schedule_blocks(func: tirx.PrimFunc, reason: str) -> tirx.PrimFunc:
         return with_report(func, "fallback", f"serial, since {reason}")
     schedule = s_tir.Schedule(func)
     root = schedule.get_sblock(func.body.block.name_hint)
-    parallel = any(loop.kind == tirx.ForKind.PARALLEL for loop in _nodes(func.body, tirx.For))
+    parallel = any(loop.kind == tirx.ForKind.PARALLEL for loop in nodes(func.body, tirx.For))
     for block in schedule.get_child_blocks(root):
         parallel |= _parallelize(schedule, block)
     if not parallel:
         return with_report(func, "fallback", f"serial, since {reason}")
-    scheduled = tirx.PrimFunc(*_signature_and_body(schedule.mod["main"]), func.attrs)
+    main = schedule.mod["main"]
+    scheduled = tirx.PrimFunc(main.params, main.body, main.ret_type, func.attrs)
     return with_report(scheduled, "rule", f"block by block, since {reason}")
-
-
-def _signature_and_body(func: tirx.PrimFunc) -> tuple[list[ir.Var], tirx.Stmt, ir.Type]:
-    return func.params, func.body, func.ret_type
 
 
 def _parallelize(schedule: s_tir.Schedule, block: s_tir.schedule.SBlockRV) -> bool:
@@ -49,15 +45,9 @@ def _parallelize(schedule: s_tir.Schedule, block: s_tir.schedule.SBlockRV) -> bo
 
 
 def _iterations(stmt: tirx.Stmt) -> int:
-    return math.prod(estimate(as_index(loop.extent)) for loop in _nodes(stmt, tirx.For))
+    return math.prod(estimate(as_index(loop.extent)) for loop in nodes(stmt, tirx.For))
 
 
 def _may_raise(func: tirx.PrimFunc) -> bool:
     """TVM's pool loses an error that is raised inside a parallel loop."""
-    return any(True for _ in _nodes(func.body, tirx.AssertStmt))
-
-
-def _nodes(stmt: tirx.Stmt, kind: type) -> Iterator[tirx.Stmt]:
-    found: list[tirx.Stmt] = []
-    tvm_ffi.structural_walk(stmt, (kind, found.append))
-    return iter(found)
+    return bool(nodes(func.body, tirx.AssertStmt))

@@ -254,6 +254,24 @@ def lane_stride(
     return nest.aligned_stride(offset, axis, lanes.count)
 
 
+def gathers(b: Builder, nest: Nest, expr: ir.Expr, axis: ir.Var, lanes: Lanes) -> float:
+    """How many of an expression's loads vectors along an axis scatter. A shuffle counts little."""
+
+    def cost(stride: Index | None) -> float:
+        if not isinstance(stride, int):
+            return 1
+        return 0 if stride in (0, 1) else 0.1 if lanes.can_shuffle(stride) else 1
+
+    return sum(cost(lane_stride(b, nest, load, axis, lanes)) for load in nest.loads(expr))
+
+
+def output_lanes(b: Builder, nest: Nest, axis: ir.Var, extent: Index) -> Lanes:
+    """Vectors that store along an axis, no wider than it needs."""
+    if not is_static(offset_of(b, nest, nest.output).strides[axis], 1):
+        return SCALAR
+    return lanes_for(b, nest).fitting(extent)
+
+
 def lanes_for(b: Builder, nest: Nest, dtype: str = "float32") -> Lanes:
     """The widest vectors that can compute a nest, and hold values of this type too."""
     for definition in nest.values.values():

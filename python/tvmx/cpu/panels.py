@@ -11,10 +11,10 @@ from tvm import ir
 
 from tvmx.cpu import vectors
 from tvmx.cpu.bfloat16 import BFLOAT16
+from tvmx.cpu.blocks import Span, read_block
 from tvmx.cpu.builder import Builder
 from tvmx.cpu.contraction import Contraction
 from tvmx.cpu.evaluate import lanes_for
-from tvmx.cpu.maps import Span, read_block
 from tvmx.cpu.pairs import pair
 from tvmx.cpu.tile import Place, Tile
 from tvmx.cpu.vectors import Lanes

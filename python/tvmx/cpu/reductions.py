@@ -10,9 +10,9 @@ from tvm import ir, sym, tirx
 
 from tvmx.cpu import vectors
 from tvmx.cpu.builder import Builder
-from tvmx.cpu.evaluate import Point, lanes_for
+from tvmx.cpu.evaluate import Point, gathers, lanes_for, output_lanes
 from tvmx.cpu.loops import chunk_size, for_items
-from tvmx.cpu.maps import emit_map, gathers, output_lanes
+from tvmx.cpu.maps import emit_map
 from tvmx.cpu.vectors import Lanes, fold_lanes, for_vectors
 from tvmx.kernel.axes import Loops, is_ragged, merge_axes, origin
 from tvmx.kernel.builder import Memory

@@ -1,10 +1,10 @@
 """Makes parallel kernels use every core, on whichever thread they are called."""
 
-import tvm_ffi
 from tvm import ir, tirx
 
 from tvmx.cpu.builder import Builder
 from tvmx.kernel.index import as_expr
+from tvmx.kernel.walk import nodes
 from tvmx.target import Cpu
 
 _CONFIGURE = "tvmx.runtime.configure_threads"
@@ -15,8 +15,7 @@ def with_pool_configured(func: tirx.PrimFunc, cpu: Cpu) -> tirx.PrimFunc:
 
     The global that does so is looked up, so the kernel also runs in a process without tvmx.
     """
-    kinds: list[int] = []
-    tvm_ffi.structural_walk(func.body, (tirx.For, lambda loop: kinds.append(loop.kind)))
+    kinds = [loop.kind for loop in nodes(func.body, tirx.For)]
     if tirx.ForKind.PARALLEL not in kinds or cpu.pointer_bits != 64:
         return func
     b = Builder(cpu)

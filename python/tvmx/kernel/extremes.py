@@ -6,6 +6,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tvmx.kernel.stages import dtype_of
+from tvmx.kernel.walk import nodes
 
 
 def may_drop_nan(combiner: type, operand: ir.Expr) -> bool:
@@ -46,9 +47,7 @@ def with_nan_kept(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 def _is_emulated(value: ir.Expr) -> bool:
     """Whether it uses bfloat16 or float8, which TVM fails to lower inside the value of a Let."""
-    dtypes: list[str] = []
-    tvm_ffi.structural_walk(value, (ir.PrimType, lambda ty: dtypes.append(str(ty.dtype))))
-    return any(dtype.startswith(("bfloat", "float8")) for dtype in dtypes)
+    return any(str(ty.dtype).startswith(("bfloat", "float8")) for ty in nodes(value, ir.PrimType))
 
 
 def would_fold_as_integers(expr: ir.Expr, args: list[ir.Expr]) -> bool:

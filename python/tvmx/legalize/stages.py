@@ -9,6 +9,8 @@ from tvm import sym, te, tirx
 from tvm.ir import Expr, StringImm
 from tvm.target import Target
 
+from tvmx.kernel.index import as_index
+from tvmx.kernel.index import same as same_index
 from tvmx.legalize.scalars import index, limits
 
 Index = Sequence[Expr]
@@ -29,9 +31,7 @@ def static(extent: Expr | int) -> int | None:
 
 def same(a: Expr | int, b: Expr | int) -> bool:
     """Whether two extents are equal for every value of their symbols."""
-    if static(a) is not None and static(b) is not None:
-        return static(a) == static(b)
-    return bool(sym.Analyzer().can_prove_equal(index(0) + a, index(0) + b))
+    return same_index(as_index(a), as_index(b))
 
 
 def may_be_negative(extent: Expr) -> bool:

@@ -29,9 +29,12 @@ def is_transposed(
     b: Builder, nest: Nest, value: ir.Expr, rows: Span, columns: ir.Var, lanes: Lanes
 ) -> bool:
     """Whether a block of values is better read along its rows' axis and then transposed."""
-    worthwhile = 1 < lanes.count <= 2 * estimate(rows.count)
-    return worthwhile and gathers(b, nest, value, rows.axis, lanes) < gathers(
-        b, nest, value, columns, lanes
+    if not 1 < lanes.count <= 2 * estimate(rows.count):
+        return False
+    along_rows, along_columns = (gathers(b, nest, value, a, lanes) for a in (rows.axis, columns))
+    # A block with few rows is read under a mask, which is no better than a shuffle.
+    return along_rows < along_columns and (
+        lanes.count <= estimate(rows.count) or along_columns >= 1
     )
 
 

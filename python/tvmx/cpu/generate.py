@@ -25,6 +25,7 @@ from tvmx.legalize.scalars import HALF_DTYPES, INTEGER_DTYPES
 from tvmx.target import Cpu
 
 _DTYPES = frozenset(["bool", "float32", "float64", *HALF_DTYPES, *INTEGER_DTYPES])
+_LIGHTEST_PASS = 16  # the share of a kernel's work, inverted
 
 
 @dataclass(frozen=True)
@@ -91,14 +92,16 @@ def _emit(
         return [], "row by row"
     if len(products) == 1 and (detail := _try_winograd(b, nests, *products.values())):
         return [detail], ""
-    templates = []
+    templates, total = [], 0 if products else sum(nest.work() for nest in nests)
     for nest in nests:
         if nest.output.tensor.param is None:
             b.allocate(nest.output.tensor)
         if nest in products and (detail := emit_gemm(b, products[nest])):
             templates.append(detail)
         else:
-            emit_nest(b, nest, {}, nest.work())
+            # A light pass goes on threads with the heavy ones, whose data is in their caches.
+            is_a_pass = nest.work() * _LIGHTEST_PASS >= total
+            emit_nest(b, nest, {}, max(nest.work(), total * is_a_pass))
     return templates, "nest by nest"
 
 

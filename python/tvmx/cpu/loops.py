@@ -20,9 +20,11 @@ from tvmx.kernel.index import (
 ITEMS_PER_THREAD = 16
 
 
-def chunk_size(b: Builder, others: Index, extent: Index, unit: int, work: int) -> Index:
-    """How much of an inner loop one item takes, so that the threads have enough items."""
-    wanted = ceil_div(ITEMS_PER_THREAD * b.cpu.cores, estimate(others))
+def chunk_size(
+    b: Builder, others: Index, extent: Index, unit: int, work: int, items: int = ITEMS_PER_THREAD
+) -> Index:
+    """How much of an inner loop one item takes, so that each thread has so many items."""
+    wanted = ceil_div(items * b.cpu.cores, estimate(others))
     if not work or is_static(wanted, 1):
         return extent
     return b.index(ceil_div(ceil_div(extent, unit), wanted) * unit, "chunk")

@@ -252,3 +252,22 @@ def test_integers_divide_exactly_in_vectors(dtype):
     with np.errstate(all="ignore"):
         rest = np.fmod(x, y)
         np.testing.assert_array_equal(results, [(x - rest) // y, rest, x // y, x % y])
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "dynamic"),
+    [
+        ((3, 70_001), (1,), ()),
+        ((501, 3, 170), (0, 2), (501, 170)),
+        ((2, 300, 401), (1, 2), (401,)),
+        ((2, 43, 2048), (1,), ()),
+        ((1101, 530), (0,), ()),
+    ],
+)
+def test_long_reductions_in_parts(shape, axes, dynamic):
+    x = (floats(*shape) * 9).astype("int32")
+
+    def body(x):
+        return op.sum(x, axes) * op.min(x + relax.const(99, "int32"), axes)
+
+    check(body, [x], x.sum(axes) * (x + 99).min(axes), dynamic=dynamic, tolerance=0)

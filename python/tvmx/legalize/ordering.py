@@ -26,6 +26,8 @@ from tvmx.legalize.table import Op, call_kernel, kernel, lowering
 
 # On a GPU, one thread scans a row of up to this length.
 _LONGEST_SERIAL_SCAN = 256
+# On a CPU, more are a loop: for AVX-512, the time that LLVM takes over a chain of them explodes.
+_MOST_BISECTING_STAGES = 16
 
 
 def _key(value: Expr) -> Expr:
@@ -86,24 +88,38 @@ def median(op: Op, x: te.Tensor) -> list[te.Tensor]:
     return [rows.map(lambda *row: flat(*row, places(*row)), op.name), places]
 
 
-@kernel("bucketize")
+@kernel("bucketize", fusable=False)
 def bucketize(op: Op, x: te.Tensor, boundaries: te.Tensor) -> te.Tensor:
-    """Bisect, one stage a step. A stage adds a power of two to the count, if that many fit."""
+    """Bisect: each step adds a power of two to the count, if that many boundaries are passed."""
     count = boundaries.shape[0]
     steps = 32 if static(count) is None else int(count).bit_length()
 
-    def advance(found: Callable[..., Expr], step: int) -> te.Tensor:
-        def value(*at: Expr) -> Expr:
-            more = found(*at) + index(step)
-            edge = wide(boundaries(tirx.min(more, count) - 1))
-            here = wide(x(*at))
-            passed = tirx.any(edge <= here if op.attrs.right else edge < here, is_nan(here))
-            return tirx.if_then_else(
-                more <= count, tirx.Select(passed, more, found(*at)), found(*at)
-            )
+    def advanced(found: Expr, step: Expr, here: Expr, edge_at: Callable[[Expr], Expr]) -> Expr:
+        more = found + step
+        edge = wide(edge_at(tirx.min(more, count) - 1))
+        passed = tirx.any(edge <= here if op.attrs.right else edge < here, is_nan(here))
+        return tirx.if_then_else(more <= count, tirx.Select(passed, more, found), found)
 
-        return te.compute(op.shape, value, name="bisect")
+    def advance(found: te.Tensor, step: int) -> te.Tensor:
+        return te.compute(
+            op.shape,
+            lambda *at: advanced(found(*at), index(step), wide(x(*at)), boundaries),
+            "bisect",
+        )
 
+    def body(out: tirx.Buffer, source: tirx.Buffer, edges: tirx.Buffer) -> tirx.Stmt:
+        def search(*at: Expr) -> tirx.Stmt:
+            def step(turn: Expr) -> tirx.Stmt:
+                found, here = tirx.BufferLoad(out, at), wide(tirx.BufferLoad(source, at))
+                size = index(2 ** (steps - 1)) >> turn
+                return tirx.BufferStore(out, advanced(found, size, here, edges.__getitem__), at)
+
+            return tirx.SeqStmt([tirx.BufferStore(out, index(0), at), loops([index(steps)], step)])
+
+        return threaded_loops(op.shape, search)
+
+    if steps > _MOST_BISECTING_STAGES and not on_gpu():
+        return statement_stage(op.shape, "int64", [x, boundaries], body, op.name)
     found = te.compute(op.shape, lambda *_: index(0), name="start")
     for bit in reversed(range(steps)):
         found = advance(found, 2**bit)

@@ -46,3 +46,11 @@ def test_scans_and_scatters_on_threads(shape):
     scattered[[2, 0]] = x[:2]
     results = compiled(module_for(body, [x], dynamic=[301]))(x)
     np.testing.assert_array_equal(results, [x.cumsum(0), x.cumsum(1), scattered])
+
+
+@pytest.mark.parametrize("dynamic", [(), (70_001,)])
+def test_bucketize_among_many_boundaries(dynamic):
+    x, edges = floats(3, 11), np.sort(floats(70_001))
+    x[0, :3] = edges[5], np.nan, np.inf
+    mod = module_for(op.bucketize, [x, edges], dynamic)
+    np.testing.assert_array_equal(compiled(mod)(x, edges), np.searchsorted(edges, x))

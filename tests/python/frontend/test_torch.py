@@ -46,6 +46,7 @@ def pointwise(x):
         (x * 1e-6).expm1() * 1e6 + (x.abs() * 1e-6).log1p() * 1e6 + F.softplus(x) + x.expm1(),
         torch.where(x > 0, x, 2).masked_fill(n == 1, 7) ** 2 + x.floor() + F.relu6(x * 9),
         (n / 2).round() + x.fmod(0.7) + n.fmod(-3) + n.sign() + x.log().sign(),
+        n.exp2().log2().floor() + x.abs().log10() + x.exp2() + x.atan2(n),
     )
 
 
@@ -78,6 +79,17 @@ def reductions(x):
     )
 
 
+def ordering(x):
+    picks, with_nan = x.argsort(1)[:, :2], torch.where(x == x.max(), torch.nan, x)
+    return (
+        *with_nan.sort(1, descending=True),
+        *x.round().sort(stable=True, dim=0, descending=True),
+        *with_nan.topk(2),
+        *x.topk(3, 1, largest=False),
+        x.scatter(1, picks, -x) + x.scatter(1, picks, 7) + x.scatter_add(-1, picks % 2, x),
+    )
+
+
 def attention(x):
     mask = torch.arange(4)[:, None] > torch.arange(4)  # its first row hides every key
     return (
@@ -93,6 +105,7 @@ def attention(x):
         (pointwise, (3, 5)),
         (movement, (2, 4, 3)),
         (reductions, (2, 4, 3)),
+        (ordering, (2, 4, 3)),
         (attention, (1, 4, 4, 8)),
     ],
 )
@@ -166,8 +179,8 @@ def test_as_strided_is_refused_if_it_moves_elements():
 
 
 def test_unsupported_ops_are_listed_together():
-    program = exported(lambda x: x.sort().values + x.cummax(0).values, random(3))
-    with pytest.raises(tvmx.ModelError, match=r"aten\.cummax.*aten\.sort"):
+    program = exported(lambda x: x.cumprod(0) + x.cummax(0).values, random(3))
+    with pytest.raises(tvmx.ModelError, match=r"aten\.cummax.*aten\.cumprod"):
         tvmx.compile(program)
 
 

@@ -109,14 +109,14 @@ def test_weights_that_numpy_shares_are_read_on_each_call():
 
 def test_unsupported_ops_run_in_pytorch(builds, caplog):
     def function(x):
-        ordered = (x * 2).sort(-1).values.t()
+        ordered = (x * 2).cummax(-1).values.t()
         return (ordered + x.shape[0]).reshape(-1)[1:], ordered.exp(), x.shape[0] * 2
 
     compiled = torch.compile(function, backend=backend, dynamic=True)
     for shape in ((2, 3), (5, 4)):
         assert_same(compiled, function, torch.randn(shape))
     assert len(builds) == 2
-    assert "these ops run in PyTorch: aten.sort" in caplog.text
+    assert "these ops run in PyTorch: aten.cummax" in caplog.text
 
 
 def test_global_pooling_of_channels_last_is_compiled(builds, caplog):

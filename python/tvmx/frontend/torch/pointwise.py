@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from tvm import ir
+from tvm import ir, topi
 from tvm.relax import op
 
 from tvmx.frontend.torch.step import Step, converts, dtype_name, require
@@ -21,6 +21,7 @@ _ARITHMETIC: dict[str, Operator] = {
     "neg": op.negative,
     "relu": op.nn.relu,
     "silu": op.nn.silu,
+    "atan2": op.atan2,
     "maximum": op.maximum,
     "minimum": op.minimum,
     "div.Tensor div.Scalar": op.divide,
@@ -99,6 +100,22 @@ def divide_and_round(step: Step, a: Any, b: Any, mode: str | None) -> ir.Expr:
 @converts("reciprocal")
 def reciprocal(step: Step, x: ir.Expr) -> ir.Expr:
     return step.tensor(1) / step.tensor(x)
+
+
+@converts("exp2")
+def exp2(step: Step, x: ir.Expr) -> ir.Expr:
+    return op.power(step.tensor(2), step.tensor(x))
+
+
+@converts("log2")
+def log2(step: Step, x: ir.Expr) -> ir.Expr:
+    """A quotient of natural logarithms would miss the whole numbers."""
+    return step.builder.emit_te(topi.log2, step.tensor(x))
+
+
+@converts("log10")
+def log10(step: Step, x: ir.Expr) -> ir.Expr:
+    return step.builder.emit_te(topi.log10, step.tensor(x))
 
 
 @converts("sign")

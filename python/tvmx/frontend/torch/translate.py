@@ -13,7 +13,7 @@ from tvm import IRModule, ir, relax, tirx
 
 from tvmx.frontend.assembling import main_module, one_or_tuple
 from tvmx.frontend.imported import identifier, importing
-from tvmx.frontend.torch import layers, movement, pointwise  # noqa: F401 - fill CONVERTERS
+from tvmx.frontend.torch import layers, movement, ordering, pointwise  # noqa: F401 - fill CONVERTERS
 from tvmx.frontend.torch.step import CONVERTERS, Step, dtype_name, require
 from tvmx.kernel.index import as_expr, as_index, greatest, least, same_shape
 from tvmx.transform.rewriter import shape_of

@@ -11,6 +11,7 @@ from tvmx.cpu.division import DIVISIONS, divide
 from tvmx.cpu.pairs import round_operand
 from tvmx.cpu.vector_math import emit_function, has_vector_code
 from tvmx.cpu.vectors import SCALAR, Lanes
+from tvmx.cpu.wrapping import may_wrap
 from tvmx.kernel.axes import offset_of
 from tvmx.kernel.extremes import would_fold_as_integers
 from tvmx.kernel.index import (
@@ -42,7 +43,6 @@ _VECTOR_CALLS = {
     *("prim.if_then_else", "prim.ceil", "tirx.floor", "tirx.trunc", "tirx.round", "tirx.nearbyint"),
     *("tirx.fabs", "tirx.sqrt", "tirx.rsqrt", "tirx.isnan", "tirx.fma", "tirx.reinterpret"),
 }
-_WRAPPING = {tirx.Add: "int64", tirx.Sub: "int64", tirx.Mul: "uint64"}
 _FAR = 2**24  # no vector's lanes span as much
 
 
@@ -102,15 +102,11 @@ class Point:
         elif divides_a_difference(expr) or _counts_truth(expr):
             args[0] = self.b.let(args[0])
         args = [lanes.spread(arg) for arg in args]
-        if isinstance(expr, tirx.Max | tirx.Min):
+        if isinstance(expr, tirx.Max | tirx.Min) or may_wrap(type(expr), expr):
             return vectors.combine(self.b, type(expr), *args)
         by_variable = isinstance(expr, DIVISIONS) and not isinstance(expr.b, tirx.IntImm)
         if by_variable and "int" in dtype and lanes.count > 1:
             return divide(self.b, type(expr), args[0], args[1], dtype, lanes)
-        if dtype == "uint32" and type(expr) in _WRAPPING:
-            # TVM tells LLVM that these cannot wrap. LLVM makes them narrow again.
-            wide = (tirx.Cast(lanes.of(_WRAPPING[type(expr)]), self.b.let(arg)) for arg in args)
-            return self.b.let(tirx.Cast(lanes.of(dtype), type(expr)(*wide)))
         return with_operands(expr, args, lanes.of(dtype))
 
     def store_output(self) -> None:

@@ -10,6 +10,7 @@ from tvmx.cpu.blockwise import schedule_blocks
 from tvmx.cpu.generate import Generated, generate
 from tvmx.cpu.threads import with_pool_configured
 from tvmx.cpu.weights import constant_params, pack_weights
+from tvmx.cpu.wrapping import with_wrapping
 from tvmx.kernel.extremes import with_nan_kept
 from tvmx.kernel.report import (
     DECISIONS,
@@ -50,7 +51,8 @@ def schedule_kernel(func: tirx.PrimFunc, cpu: Cpu, constants: tuple[int, ...] = 
         try:
             generated = _generate_as_decided(func, cpu, constants)
         except NotStagedError as reason:
-            generated = Generated(with_nan_kept(schedule_blocks(func, str(reason))), {})
+            blockwise = schedule_blocks(func, str(reason))
+            generated = Generated(with_wrapping(with_nan_kept(blockwise)), {})
     return replace(generated, func=with_pool_configured(generated.func, cpu))
 
 

@@ -7,6 +7,7 @@ from tvm import DataType, ir, tirx
 
 from tvmx.cpu.bfloat16 import BFLOAT16, stored_as, widen
 from tvmx.cpu.builder import Builder
+from tvmx.cpu.wrapping import may_wrap, wrapping
 from tvmx.kernel.extremes import is_number, keeping_nan, may_drop_nan
 from tvmx.kernel.index import Index, as_expr, greatest, is_static, least, quotient
 from tvmx.kernel.stages import dtype_of
@@ -132,7 +133,9 @@ def for_vectors(
 
 
 def combine(b: Builder, combiner: type, first: ir.Expr, second: ir.Expr) -> ir.Expr:
-    """Apply a binary operator. A max or min keeps NaN."""
+    """Apply a binary operator. A max or min keeps NaN, and unsigned numbers wrap."""
+    if may_wrap(combiner, first):
+        return b.let(wrapping(combiner, b.let(first), b.let(second)))
     if not may_drop_nan(combiner, first):
         return combiner(first, second)
     return keeping_nan(combiner, *(x if is_number(x) else b.let(x) for x in (first, second)))

@@ -5,6 +5,7 @@ import functools
 import ml_dtypes
 import numpy as np
 import pytest
+import tvm
 from numpy.testing import assert_allclose, assert_array_equal
 from tvm import relax
 from tvm.relax import op
@@ -270,7 +271,22 @@ def test_negating_a_value_that_is_known_to_be_0_or_1(dtype):
     )
 
 
-def test_uint32_wraps_where_the_compiler_can_see_it():
-    x, y = np.arange(20, dtype="uint32"), np.full(20, 2**32 - 7, "uint32")
+@pytest.mark.parametrize("dtype", ["uint32", "uint64"])
+def test_a_hash_and_a_running_sum_wrap(dtype):
+    x = ~np.arange(20, dtype=dtype)
+    golden = np.array(0x9E3779B97F4A7C15 >> (64 - 8 * x.itemsize), dtype)
+    factor, shift = (relax.const(tvm.runtime.tensor(c)) for c in (golden, np.array(31, dtype)))
+
+    def body(x):
+        mixed = op.right_shift((x + factor) * factor, shift)
+        return mixed, op.less(op.cumsum(x, 0), x), op.less(op.sum(x), x)
+
+    expected = [(x + golden) * golden >> 31, x.cumsum(dtype=dtype) < x, x.sum(dtype=dtype) < x]
+    assert_array_equal(evaluate(body, x), expected)
+
+
+@pytest.mark.parametrize("dtype", ["uint32", "uint64"])
+def test_unsigned_numbers_wrap_where_the_compiler_can_see_it(dtype):
+    x, y = np.arange(20, dtype=dtype), np.full(20, np.iinfo(dtype).max - 6, dtype)
     results = evaluate(lambda x, y: (op.less(x + y, x), op.greater(x - y, x), x * y), x, y)
     assert_array_equal(results, [x + y < x, x - y > x, x * y])

@@ -19,7 +19,7 @@ from tvmx.kernel.index import (
     product,
     quotient,
 )
-from tvmx.kernel.stages import Tensor
+from tvmx.kernel.stages import Tensor, dtype_of
 from tvmx.target import Cpu
 
 # Waking the pool takes about as long as this many scalar operations do in vector code.
@@ -60,6 +60,20 @@ class Builder(StatementBuilder):
 
     def may_pair(self, dtype: str) -> bool:
         return self.may_round(dtype) and self.cpu.bfloat16_dot is not None
+
+    def assign(self, registers: ir.Var, position: Index, value: ir.Expr) -> None:
+        super().assign(registers, position, self.kept_wide(value))
+
+    def kept_wide(self, value: ir.Expr) -> ir.Expr:
+        """Ready a value for storing.
+
+        TVM narrows loop counters to int32, and would store a vector of them in half the bytes.
+        Adding a zero that it cannot see makes it widen them again.
+        """
+        lanes = value.ty.dtype.lanes
+        if not dtype_of(value).startswith("int64x") or isinstance(value, ir.Var):
+            return value
+        return tirx.Add(value, tirx.Broadcast(self.hide(as_expr(0)), lanes))
 
     def declare(self, param: Tensor) -> None:
         """Make a parameter addressable."""

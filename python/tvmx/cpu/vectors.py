@@ -107,7 +107,7 @@ def load_strided(b: Builder, buffer: ir.Var, offset: Index, stride: int, lanes: 
 
 
 def store(b: Builder, buffer: ir.Var, offset: Index, value: ir.Expr, lanes: Lanes) -> None:
-    value, index = lanes.spread(value), lanes.ramp(offset)
+    value, index = b.kept_wide(lanes.spread(value)), lanes.ramp(offset)
     if lanes.mask is None:
         b.emit(tirx.BufferStore(buffer, value, [index]))
     else:

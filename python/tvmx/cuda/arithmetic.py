@@ -92,7 +92,9 @@ def _wrapping(node: ir.Expr) -> ir.Expr:
     dtype = dtype_of(node)
     if not re.fullmatch(r"u?int(8|16)", dtype):
         return node
-    return tirx.Cast(dtype, type(node)(*(tirx.Cast("uint32", x) for x in operands(node))))
+    # TVM refuses to fold a negative constant into an unsigned one, and no result needs 32 bits.
+    wide = "uint32" if dtype.startswith("u") else "int32"
+    return tirx.Cast(dtype, type(node)(*(tirx.Cast(wide, x) for x in operands(node))))
 
 
 def _in_float32(node: ir.Expr) -> ir.Expr:

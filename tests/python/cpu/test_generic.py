@@ -5,7 +5,7 @@ import pytest
 import tvm
 from hypothesis import given
 from hypothesis import strategies as st
-from tvm import relax
+from tvm import relax, te, tirx
 from tvm.relax import op
 from tvm.script import tirx as T
 
@@ -271,3 +271,23 @@ def test_long_reductions_in_parts(shape, axes, dynamic):
         return op.sum(x, axes) * op.min(x + relax.const(99, "int32"), axes)
 
     check(body, [x], x.sum(axes) * (x + 99).min(axes), dynamic=dynamic, tolerance=0)
+
+
+@pytest.mark.parametrize("choose", [tirx.Select, tirx.if_then_else, lambda _, row, __: row])
+def test_vectors_of_loop_counters_keep_64_bits(choose):
+    shape = [tirx.const(n, "int64") for n in (40, 33)]
+    kernel = te.create_prim_func([te.compute(shape, lambda i, j: choose(j > 3, i, i - 5))])
+    got, (rows, columns) = tvm.runtime.empty((40, 33), "int64"), np.indices((40, 33))
+    tvmx.build(kernel, "llvm")["main"](got)
+    differs = choose in (tirx.Select, tirx.if_then_else)
+    np.testing.assert_array_equal(got.numpy(), rows - 5 * (differs & (columns <= 3)))
+
+
+def test_a_gather_whose_row_is_chosen_under_a_mask():
+    def body(x, part):
+        return op.slice_scatter(op.nn.pad(x + x, [5, 0, 1, 1], "replicate"), part, 2, 6, 1, 1)
+
+    x, part = floats(7, 4), floats(12, 4)
+    expected = np.pad(x + x, [(5, 0), (1, 1)], "edge")
+    expected[:, 2:] = part
+    np.testing.assert_array_equal(evaluate(body, x, part), expected)

@@ -163,6 +163,7 @@ def test_numbers_follow_the_cpus_rules():
                 op.nn.pad(op.astype(small, "bfloat16"), [0, 1], pad_value=np.inf),
                 op.negative(op.nonzero(targets)),
                 op.nn.nll_loss(x, targets, reduction="none", ignore_index=0),
+                op.multiply(op.astype(small, "int8"), relax.const(-11, "int8")),
             ]
         )
 
@@ -178,6 +179,7 @@ def test_numbers_follow_the_cpus_rules():
         [200, 100, np.inf],
         [[-2]],
         [0, 0, -x[2, 5]],
+        small.astype("int8") * np.int8(-11),
     ]
     for actual, expected in zip(got, want, strict=True):
         np.testing.assert_array_equal(actual.astype("float64"), expected)

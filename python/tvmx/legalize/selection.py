@@ -142,7 +142,10 @@ def _offer_the_rest(
     first: Index,
     end: Index,
 ) -> None:
-    """LLVM makes vector code of the loop that marks a block's candidates. NaN is always one."""
+    """LLVM makes vector code of the loop that marks a block's candidates. NaN is always one.
+
+    They are offered last to first, so that a row that keeps getting better replaces fewer.
+    """
     with b.loop(ceil_div(greatest(end - first, 0), BLOCK)) as block:
         start = b.index(first + block * BLOCK, "start")
         bar = b.let(wide(element(tree.last_place())), "bar")
@@ -152,7 +155,7 @@ def _offer_the_rest(
             with b.loop(count) as i:
                 value = wide(element(start + i))
                 may_beat = negate(value <= bar if descending else value >= bar)
-                bit = may_beat.astype("uint32") << as_expr(i).astype("uint32")
+                bit = may_beat.astype("uint32") << as_expr(BLOCK - 1 - i).astype("uint32")
                 b.assign(marks, 0, marks[0] | bit)
 
         with b.when(end - start >= BLOCK):
@@ -161,6 +164,7 @@ def _offer_the_rest(
             mark(least(end - start, BLOCK))
         with b.repeat(tirx.NE(marks[0], like(marks[0], 0))):
             below = b.let(marks[0] - like(marks[0], 1))
-            place = b.let(start + tirx.popcount(below & ~marks[0]).astype("int64"), "place")
+            skipped = tirx.popcount(below & ~marks[0]).astype("int64")
+            place = b.let(start + (BLOCK - 1) - skipped, "place")
             b.assign(marks, 0, marks[0] & below)
             tree.offer(place)

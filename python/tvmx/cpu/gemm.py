@@ -8,6 +8,7 @@ from tvmx.cpu.bfloat16 import BFLOAT16
 from tvmx.cpu.builder import Builder
 from tvmx.cpu.contraction import Contraction
 from tvmx.cpu.panels import pack_constant, pack_panel, panel_room
+from tvmx.cpu.reductions import dot_axis
 from tvmx.cpu.tile import (
     Place,
     Product,
@@ -32,6 +33,7 @@ from tvmx.kernel.index import (
     product,
     quotient,
 )
+from tvmx.kernel.nest import Access
 from tvmx.kernel.stages import dtype_of
 from tvmx.target import Cpu
 
@@ -71,6 +73,8 @@ def choose_blocking(cpu: Cpu, tile: Tile, rows: int, columns: int, depth: int) -
 def emit_gemm(b: Builder, c: Contraction) -> str | None:
     """Emit a contraction and describe how, or decline before emitting anything."""
     nest = c.nest
+    if not (c.has_few_rows or c.batch) and _is_better_as_dots(b, c):
+        return None
     rows = merge_axes(b, nest, c.rows)
     m, n, k = map(estimate, (nest.size(c.rows), c.columns, c.steps))
     is_fixed = is_static(nest.size(c.rows))
@@ -92,6 +96,15 @@ def emit_gemm(b: Builder, c: Contraction) -> str | None:
     _Gemm(b, c, blocking, batch, rows, packed, None if packed is None else held).emit()
     when = "run time" if packed is None else f"compile time as {held}" if held else "compile time"
     return f"gemm: {blocking}, packed at {when}{c.note(b)}"
+
+
+def _is_better_as_dots(b: Builder, c: Contraction) -> bool:
+    """The rule for reductions then runs along the depth, if it can read both operands so."""
+    depth, right = dot_axis(b, c.nest), c.nest.values[c.right]
+    if depth is None or not (isinstance(right, Access) and right.tensor in b.read_once):
+        return False
+    is_plain = any(depth.same_as(coord) for coord in right.coords if not is_static(coord))
+    return is_plain and is_static(c.nest.offset(c.stored_left).strides[depth], 1)
 
 
 def _type_of_weights(b: Builder, c: Contraction) -> str | None:

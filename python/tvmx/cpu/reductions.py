@@ -31,6 +31,7 @@ from tvmx.kernel.nest import Nest, Reduction, copy_nest
 from tvmx.kernel.stages import dtype_of
 
 GATHER_COST = 8
+MAX_DOT_COLUMNS, MIN_DOT_LENGTH = 4, 256
 PARTS = 32  # of a long reduction with few outputs
 
 
@@ -40,7 +41,8 @@ def emit_reduction(b: Builder, nest: Nest, env: Env, work: int) -> None:
     assert reduction is not None
     free = [axis for axis in nest.axes if axis not in env]
     if free and not env:
-        _move_small_operands(b, nest, reduction, free[-1])
+        depth = dot_axis(b, nest)
+        _move_small_operands(b, nest, reduction, free[-1] if depth is None else depth)
     loops, taps = merge_axes(b, nest, free), merge_axes(b, nest, reduction.axes)
     env = origin(nest, env)
 
@@ -64,6 +66,16 @@ def emit_reduction(b: Builder, nest: Nest, env: Env, work: int) -> None:
     with for_items(b, loops, {}, work) as (point, _):
         at = Point(b, nest, env | point)
         _finish(at, reduction, _reduce_along(at, reduction, taps, along, widest))
+
+
+def dot_axis(b: Builder, nest: Nest) -> ir.Var | None:
+    """A reduction's only axis, if it is long and the output's rows would half fill a vector."""
+    assert nest.reduction is not None
+    columns, taps = nest.extents[nest.axes[-1]], nest.reduction.axes
+    most = min(MAX_DOT_COLUMNS, lanes_for(b, nest).count // 2)
+    is_narrow = isinstance(columns, int) and columns <= most
+    is_long = len(taps) == 1 and estimate(nest.extents[taps[0]]) >= MIN_DOT_LENGTH
+    return taps[0] if is_narrow and is_long else None
 
 
 def _finish(at: Point, reduction: Reduction, total: ir.Expr) -> None:

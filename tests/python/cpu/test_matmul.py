@@ -116,3 +116,13 @@ def test_large_weights_are_streamed_when_built_and_when_loaded(depth, monkeypatc
     monkeypatch.setattr("tvmx.runtime.model.prefer_huge_pages", advised.append)
     np.testing.assert_allclose(tvmx.compile(mod)(x)[0], x @ w, atol=1e-3)
     assert [tensor.numel() >= w.size for tensor in advised] == [True]
+
+
+@pytest.mark.parametrize(("columns", "is_constant"), [(2, True), (3, False), (4, False)])
+def test_a_long_product_with_few_columns(columns, is_constant):
+    x, w = floats(37, 301), floats(301, columns)
+
+    def body(x, given):
+        return op.nn.relu(op.matmul(x, relax.const(w) if is_constant else given))
+
+    check(body, [x, w], np.maximum(x.astype("float64") @ w, 0), dynamic=[37])

@@ -81,6 +81,7 @@ def pooling() -> Rows:
         yield "AveragePool", [image], {"kernel_shape": [3, 3], "pads": [1] * 4}
         yield "GlobalAveragePool", [image], {}
     yield "MaxPool", [_data(1, 64, 112, 112, dtype="float64")], overlapping
+    yield "MaxPool", [_data(1, 256, 20, 20)], {"kernel_shape": [5, 5], "pads": [2] * 4}
     yield "MaxPool", [_data(4, 32, 4000)], {"kernel_shape": [4], "strides": [4]}
 
 
@@ -101,6 +102,7 @@ def reduction() -> Rows:
         yield "ArgMax", [_data(700, 1000)], {"axis": axis}
         yield "ReduceMean", [_data(20, 30), [axis]], {}
         yield "ReduceMin", [_data(200_000, 3), [axis]], {}
+    yield "ReduceMean", [_data(32, 49, 2048), [1]], {}
     yield "ArgMax", [_data(1, 50257)], {"axis": 1}
 
 
@@ -141,6 +143,7 @@ def sort() -> Rows:
     yield "TopK", [_data(1, 50257), [50]], {}
     yield "TopK", [_data(1, 100_000), [100_000]], {"largest": 0}
     yield "TopK", [_data(300, 200), [10]], {"axis": 0}
+    yield "TopK", [np.sort(_data(16, 5000)), [10]], {}  # each element displaces another
     yield "TopK", [_data(4, 20), [2]], {}
 
 
@@ -159,6 +162,8 @@ def elementwise() -> Rows:
     for dtype in ("float32", "float64"):
         for op in ("Exp", "Log", "Tanh", "Sin", "Sqrt"):
             yield op, [np.abs(_data(700, 1000, dtype=dtype))], {}
+    yield "Atan", [_data(700, 1000)], {}
+    yield "Sigmoid", [_data(700, 1000)], {}
     yield "Pow", [np.abs(_data(700, 1000)), _data(700, 1000)], {}
     yield "Where", [_data(700, 1000) > 0, _data(700, 1000), _data(1000)], {}
     yield "Cast", [_data(700, 1000)], {"to": onnx.TensorProto.FLOAT16}
@@ -171,6 +176,9 @@ def copy() -> Rows:
     yield "Slice", [image, [1, 1], [119, 129], [2, 3], [2, 2]], {}
     yield "Pad", [image, [0, 0, 2, 2] * 2], {}
     yield "Pad", [image, [0, 0, 2, 2] * 2], {"mode": "reflect"}
+    yield "Pad", [image, [0, 0, 2, 2] * 2], {"mode": "edge"}
+    yield "Pad", [_data(1, 480, 640, 3, dtype="int8"), [0, 2, 2, 0] * 2], {}
+    yield "Concat", [_data(500, 1000, dtype="int8")] * 3, {"axis": 1}
     yield "Tile", [_data(100, 70), [8, 9]], {}
 
 
@@ -180,6 +188,8 @@ def normalization() -> Rows:
         yield "Softmax", [x], {"axis": 1}
         yield "Softmax", [x], {"axis": 0}
         yield "LayerNormalization", [x, x[0], x[1]], {}
+    yield "Softmax", [_data(1, 50257)], {}
+    yield "LogSoftmax", [_data(700, 1000)], {}
     yield "InstanceNormalization", [_data(1, 32, 120, 130), _data(32), _data(32)], {}
 
 
@@ -188,4 +198,5 @@ def matmul() -> Rows:
         yield "MatMul", [_data(300, 400, dtype=dtype) // 8, _data(400, 500, dtype=dtype) // 8], {}
     yield "MatMul", [_data(1, 2000), _data(2000, 1500)], {}
     yield "MatMul", [_data(1500, 2000), _data(2000, 1)], {}
+    yield "MatMul", [_data(1000, 1000), _data(1000, 4)], {}
     yield "MatMul", [_data(500, 9, 11), _data(500, 11, 7)], {}

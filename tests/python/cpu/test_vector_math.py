@@ -72,6 +72,15 @@ def test_saturates_at_exactly_one(name, target):
     )
 
 
+@on_every_isa
+def test_sigmoid_down_to_the_subnormals(target):
+    x = samples()
+    x = x[x > -87.3]
+    wanted = 1 / (1 + np.exp(-x.astype("float64")))
+    errors = np.abs(evaluate(op.sigmoid, x, target=target) - wanted)
+    assert (errors / np.spacing(wanted.astype("float32"))).max() <= 4
+
+
 def test_sigmoid_and_half_precision():
     x = np.float32([-np.inf, -100, -3, 0, 3, 100, np.inf, np.nan])
     np.testing.assert_allclose(

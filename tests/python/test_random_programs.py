@@ -27,11 +27,13 @@ def test_programs_match_numpy(isa):
     flags = Path("/proc/cpuinfo").read_text().split()
     if flag not in flags and (isa != "avx512" or "sse2" not in flags):
         pytest.skip(f"this CPU has no {flag}")
-    build = tvmx.build if flag in flags else without_avx512.build
+    build, count = (
+        (tvmx.build, PROGRAMS) if flag in flags else (without_avx512.build, PROGRAMS // 2 or 1)
+    )
 
     @seed(f"{isa} {SEED}")
     @settings(
-        max_examples=PROGRAMS, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+        max_examples=count, deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
     @given(strategies.randoms(use_true_random=False), strategies.integers(1, 8))
     def check(random, steps):

@@ -66,7 +66,9 @@ class _Axis:
             return x * corner_step
         if mode == "tf_crop_and_resize":
             roi = [like(x, float(getattr(edge, "value", edge))) for edge in self._attrs.roi]
-            start, end = roi[self._number], roi[self._number + len(roi) // 2]
+            # Only `resize3d` lists its region from the last axis to the first.
+            place = self._number if len(roi) == 4 else 2 - self._number
+            start, end = roi[place], roi[place + len(roi) // 2]
             spread = start * (old - 1) + x * (end - start) * corner_step
             return tirx.Select(self.new > 1, spread, half * (start + end) * (old - 1))
         raise ValueError(f"there is no coordinate_transformation_mode {mode!r}")

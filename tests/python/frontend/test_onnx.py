@@ -130,6 +130,41 @@ def test_windows_and_slices_match_onnxruntime(opset, extent, node):
     assert_matches_onnxruntime(model_of(text, opset, **weights), {"x": floats(1, 2, 6, 7)})
 
 
+CROP = 'mode="linear", coordinate_transformation_mode="tf_crop_and_resize"'
+
+
+@pytest.mark.parametrize(
+    ("shape", "sizes", "attrs"),
+    [
+        ((1, 8, 10, 3), [1, 5, 7, 3], 'mode="linear"'),
+        ((2, 3, 4, 5), [4, 3, 7, 2], 'mode="nearest"'),
+        ((6, 5), [4, 9], 'mode="cubic"'),
+        ((2, 3, 7), [2, 3, 11], 'mode="nearest", nearest_mode="ceil"'),
+        ((1, 2, 4, 6), [9, 5], 'mode="linear", axes=[3, 2]'),
+        ((1, 2, 5, 6), [1, 2, 3, 4], CROP),
+        ((1, 2, 4, 5, 6), [1, 2, 3, 4, 7], CROP),
+    ],
+)
+def test_resize_takes_any_axes(shape, sizes, attrs):
+    starts, ends = (
+        [edge, edge, *rest][: len(shape)]
+        for edge, rest in [(0, [0.1, 0.3, 0.5]), (1, [0.9, 0.6, 0.8])]
+    )
+    text = (
+        f"(float{list(shape)} x) => (float[{', '.join('?' * len(shape))}] y) "
+        f"{{ y = Resize<{attrs}>(x, {'region' * (attrs == CROP)}, , sizes) }}"
+    )
+    model = model_of(text, sizes=sizes, region=np.float32(starts + ends))
+    assert_matches_onnxruntime(model, {"x": floats(*shape)})
+
+
+def test_resize_to_a_dynamic_size():
+    text = """(float[n, 2, 3, 4] x, float[n, 2, h, w] like) => (float[n, 2, h, w] y) {
+        sizes = Shape(like)  y = Resize<mode="linear">(x, , , sizes) }"""
+    inputs = [{"x": floats(n, 2, 3, 4), "like": floats(n, 2, 5, 7 * n)} for n in (1, 3)]
+    assert_matches_onnxruntime(model_of(text), *inputs)
+
+
 def test_arithmetic_on_dynamic_shapes_stays_symbolic():
     text = """(float[b, t, 6] x) => (float[b, t, 2, 3] y, float[b, t] z) {
         s = Shape(x)  lead = Slice(s, zero, two)  new = Concat<axis=0>(lead, rest, three)

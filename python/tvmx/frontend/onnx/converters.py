@@ -14,6 +14,7 @@ from tvm.relax import op
 from tvmx.frontend.onnx import shape_ops, stock
 from tvmx.frontend.onnx.inputs import dtype_named
 from tvmx.frontend.onnx.node import Node
+from tvmx.frontend.onnx.resize import resize
 from tvmx.frontend.onnx.values import Value, dtype_of, extents_of
 from tvmx.transform.rewriter import as_constant, is_constant
 
@@ -55,34 +56,8 @@ def pool(node: Node) -> list[Value]:
     return stock.convert(replace(node, attrs=node.attrs | {"auto_pad": b"NOTSET", "pads": pads}))
 
 
-def resize(node: Node) -> list[Value]:
-    if node.op == "Upsample" or node.opset < 11:
-        scales = node.input(1)
-        scales = relax.const(list(node.attr("scales")), "float32") if scales is None else scales
-        if not is_constant(scales) or scales.value.numpy().min() < 1:
-            raise NotImplementedError("its scales must be constants of at least 1")
-        attrs = {"coordinate_transformation_mode": b"asymmetric", "nearest_mode": b"floor"}
-        attrs["mode"] = node.attr("mode")
-        node = replace(
-            node, op="Resize", opset=13, inputs=[node.input(0), None, scales], attrs=attrs
-        )
-    if _rounds_its_size(node):
-        raise NotImplementedError("a scale that gives no whole size is not supported")
-    return stock.convert(node)
-
-
 def _inverts_flattened(node: Node) -> bool:
     return node.output_count > 2 and node.attr("axis") is None and node.tensor(0).ty.ndim > 1
-
-
-def _rounds_its_size(node: Node) -> bool:
-    """TVM then samples by the ratio of the sizes, and ONNX by the scale."""
-    scales = node.input(2)
-    factors = scales.value.numpy().tolist() if is_constant(scales) else ()
-    extents = extents_of(node.input(0))
-    sizes = [extents[axis] for axis in node.attr("axes") or range(len(extents))]
-    exact = (f * n if isinstance(n, int) else f for f, n in zip(factors, sizes, strict=False))
-    return any(abs(size - int(size)) > 1e-4 for size in exact)
 
 
 def _crops_and_mirrors(node: Node) -> bool:

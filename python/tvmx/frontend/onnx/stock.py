@@ -7,7 +7,7 @@ from tvm import ir, relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from tvmx.frontend.onnx.node import Node
-from tvmx.frontend.onnx.values import Symbolic, Value
+from tvmx.frontend.onnx.values import Value
 
 _CONVERTERS = onnx_frontend._get_convert_map()
 
@@ -24,9 +24,6 @@ _HARMLESS = {
     "Conv": {"kernel_shape"},
     "ConvTranspose": {"kernel_shape"},
 }
-
-# Inputs that a converter takes as a Relax shape.
-_TAKES_SHAPE = {("Resize", 3)}
 
 
 class _Attributes(dict[str, Any]):
@@ -76,7 +73,7 @@ def has_converter(domain: str, op: str) -> bool:
 
 def convert(node: Node) -> list[Value]:
     """Return the node's outputs, or raise NotImplementedError if they might be wrong."""
-    inputs = _Inputs([_operand(node, index) for index in range(len(node.inputs))])
+    inputs = _Inputs([node.tensor(index) for index in range(len(node.inputs))])
     attrs = _Attributes(node.attrs | {"tvm_custom": {"name": "", "num_outputs": node.output_count}})
     converter = _CONVERTERS[node.op].get_converter(node.opset)
     result = node.builder.normalize(converter(node.builder, inputs, attrs, [{}, {}]))
@@ -96,10 +93,3 @@ def convert(node: Node) -> list[Value]:
         return list(result.fields)
     result = node.builder.emit(result)
     return [relax.TupleGetItem(result, index) for index in range(len(result.ty.fields))]
-
-
-def _operand(node: Node, index: int) -> ir.Expr | None:
-    value = node.inputs[index]
-    if isinstance(value, Symbolic) and (node.op, index) in _TAKES_SHAPE:
-        return relax.ShapeExpr(list(value.elements))
-    return node.tensor(index)

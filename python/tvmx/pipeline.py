@@ -29,6 +29,7 @@ def phases(target: Target, precision: Precision = "float32") -> list[Phase]:
             # Only the user's kernels are here yet.
             transform.ClassifyKernels(),
             stock.Normalize(),
+            transform.DetachClosureShapes(),
             # From here on, no pass meets a local function.
             transform.LiftClosures(),
             transform.ResolveShapes(),

@@ -47,6 +47,24 @@ def test_closures_can_be_returned_and_passed():
     assert_allclose(compiled(Module)(X), -(X + 2 * abs(X)), rtol=1e-6)
 
 
+@pytest.mark.parametrize("shape", [[6], [tirx.Var("n", "int64")], None])
+def test_a_closure_whose_parameter_has_a_captured_shape(shape):
+    x, builder = (
+        relax.Var("x", relax.TensorType(shape, "float32", ndim=-1 if shape else 1)),
+        relax.BlockBuilder(),
+    )
+    with builder.function("main", [x]):
+        extents = builder.emit(op.shape_of(x))
+        twos = builder.emit(op.broadcast_to(relax.const(2.0), extents))
+        param = relax.Var("param", relax.TensorType(extents, "float32"))
+        result_type = relax.TensorType(dtype="float32", ndim=1)
+        add_x = builder.emit(relax.Function([param], param + x, result_type))
+        builder.emit_func_output([add_x(twos), op.split(twos, 2)[0]])
+    total, half = compiled(builder.get())(X)
+    assert_array_equal(total, X + 2)
+    assert_array_equal(half, [2, 2, 2])
+
+
 def test_recursive_closure_that_captures_a_symbol():
     @I.ir_module
     class Module:

@@ -196,7 +196,8 @@ class _Site:
     def fitted_call(self) -> Call:
         """Return the call on the new operands, cast to the matched extents if TVM needs that."""
         call = self._call
-        if not all(map(Expr.same_as, flat_operands(call), self.operands)):
+        is_unchanged = all(map(Expr.same_as, flat_operands(call), self.operands))
+        if not (is_unchanged and knows_result_shape(call)):  # its type may predate its operands'
             call = self._builder.normalize(with_flat_operands(call, self.operands))
         if knows_result_shape(call) or not self._matched:
             return call

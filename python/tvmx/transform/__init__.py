@@ -2,6 +2,7 @@
 
 from tvmx.legalize import LegalizeOps, ResolveShapes
 from tvmx.transform.check_cpu import CheckCpu
+from tvmx.transform.closure_shapes import DetachClosureShapes
 from tvmx.transform.compile_kernels import CompileKernels
 from tvmx.transform.isolate_writes import IsolateWrites
 from tvmx.transform.mark_elementwise import MarkElementwise
@@ -23,6 +24,7 @@ __all__ = [
     "CheckCpu",
     "ClassifyKernels",
     "CompileKernels",
+    "DetachClosureShapes",
     "FormDataflow",
     "FuseOps",
     "FuseTIR",

@@ -52,7 +52,7 @@ def check_model(path: Path, libs: list[str]) -> bool:
     products = [name for name in fallbacks if re.search("matmul|conv|attention", name)]
     got, wanted = emulator.compiled(mod, target)(*inputs), reference_output(path)
     error = np.abs((got[0] if isinstance(got, list) else got) - wanted).max() / np.abs(wanted).max()
-    # The source does not depend on which of the architectures it is for.
+    # Source for the oldest architecture suits the others.
     kernels = [
         k for a in cubins.ARCHITECTURES for k in cubins.compile_all(emulator.sources[-1:], a)
     ]

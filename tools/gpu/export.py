@@ -12,6 +12,7 @@ import json
 import os
 import shutil
 import sys
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,16 @@ from typing import Any
 import numpy as np
 import tvm
 from tvm import relax
-from workloads import cases, cubins, imported, named_inputs, random_program, reference_output
+from workloads import (
+    cases,
+    cubins,
+    imported,
+    named_inputs,
+    random_program,
+    reference_output,
+    repeating,
+    with_repeating_weights,
+)
 
 import tvmx
 from tvmx.cuda import cutlass
@@ -32,6 +42,7 @@ MODEL_TOLERANCE = 1e-4  # as a share of the largest output
 class Exporter:
     folder: Path
     arch: str | None
+    repeat_weights: bool = False
     entries: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
 
     def target(self, libs: tuple[str, ...] = ()) -> tvm.target.Target:
@@ -72,6 +83,14 @@ class Exporter:
         )
 
     def add_model(self, path: Path, with_torch: bool) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            self._add_model(
+                with_repeating_weights(path, Path(folder)) if self.repeat_weights else path
+            )
+        if with_torch:
+            self._save_torch_program(path.stem)
+
+    def _add_model(self, path: Path) -> None:
         (mod, inputs), name, wanted = imported(path), path.stem, reference_output(path)
         builds = {"tvmx": tvmx.build(mod, self.target())}
         if self.arch:
@@ -84,8 +103,6 @@ class Exporter:
             libraries["stock TVM"] = self.library(f"{name}.stock", self._stock_build(path))
         except Exception as error:  # noqa: BLE001 - it fails in many ways; the table shows the gap
             print(f"stock TVM cannot build {name}: {str(error)[-200:]}")
-        if with_torch:
-            _save_torch_program(name, self.folder / f"{name}.pt2")
         outputs = [(wanted, MODEL_TOLERANCE * np.abs(wanted).max())]
         self.add("models", name, inputs, outputs, libraries=libraries)
 
@@ -97,13 +114,15 @@ class Exporter:
         target = tvm.target.Target({**self.target().export(), **(limits if self.arch else {})})
         return relax.build(mod, target, relax_pipeline=relax.get_default_pipeline(target))
 
-
-def _save_torch_program(name: str, path: Path) -> None:
-    sys.path.append(str(Path(__file__).parents[1] / "benchmark"))
-    torch, entry = importlib.import_module("torch"), getattr(importlib.import_module("zoo"), name)()
-    with torch.no_grad():
-        program = torch.export.export(entry.network.eval(), tuple(entry.inputs.values()))
-    torch.export.save(program, path)
+    def _save_torch_program(self, name: str) -> None:
+        sys.path.append(str(Path(__file__).parents[1] / "benchmark"))
+        torch, zoo = importlib.import_module("torch"), importlib.import_module("zoo")
+        entry = getattr(zoo, name)()
+        with torch.no_grad():
+            for weights in entry.network.parameters() if self.repeat_weights else ():
+                weights.copy_(torch.from_numpy(repeating(weights.numpy())))
+            program = torch.export.export(entry.network.eval(), tuple(entry.inputs.values()))
+        torch.export.save(program, self.folder / f"{name}.pt2")
 
 
 def main() -> None:
@@ -124,13 +143,18 @@ def main() -> None:
     parser.add_argument(
         "--no-torch", action="store_true", help="leave PyTorch out of the benchmark"
     )
+    parser.add_argument(
+        "--repeat-weights",
+        action="store_true",
+        help="replace the models' weights by a repeated sample, so that the folder compresses well",
+    )
     options = parser.parse_args()
     if options.arch and cubins.NVCC is None:
         parser.error(cubins.NO_NVCC)
     # Keeps TVM from compiling the source itself, on a machine that has a GPU.
     os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
     options.folder.mkdir(parents=True, exist_ok=True)
-    exporter = Exporter(options.folder, options.arch)
+    exporter = Exporter(options.folder, options.arch, options.repeat_weights)
     for name in cases.CASES if options.cases is None else options.cases:
         exporter.add_case(name, cases.CASES[name], cases.CASES[name].module())
     if options.arch and options.cases is None:

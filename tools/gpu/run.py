@@ -8,12 +8,14 @@ import ctypes
 import importlib
 import importlib.util
 import json
+import multiprocessing
 import shutil
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +25,23 @@ import tvm
 from tvm.runtime.vm import VirtualMachine
 
 FOLDER = Path(__file__).parent
+STEPS = ("tests", "sanitizers", "benchmark", "profile")
+ENGINES = (
+    "tvmx",
+    "tvmx with graphs",
+    "stock TVM",
+    "PyTorch eager",
+    "torch.compile",
+    "torch.compile with graphs",
+)
+WARM_UP_CALLS, PROFILED_CALLS = 4, 10
 Entry = dict[str, Any]
+Call = Callable[[], Any]
+
+_prepared: dict[str, Call] = {}
 
 
-def load_runtime(part: str) -> None:
-    """TVM loads these parts of its runtime by itself only if its compiler is installed too."""
-    ctypes.CDLL(str(Path(tvm.__file__).parent / "lib" / f"libtvm_runtime_{part}.so"))
-
-
-def load(library: str, entry: Entry, device: Any) -> Callable[[], Any]:
+def load(library: str, entry: Entry, device: Any) -> Call:
     """Return a call of a library's `main` on an entry's inputs, which waits for the result."""
 
     @tvm.register_global_func("tvm_callback_cuda_compile", override=True)
@@ -53,7 +63,7 @@ def load(library: str, entry: Entry, device: Any) -> Callable[[], Any]:
     return call
 
 
-def is_right(call: Callable[[], Any], entry: Entry) -> bool:
+def is_right(call: Call, entry: Entry) -> bool:
     """Call twice, since a CUDA graph is first replayed on the second call."""
     arrays = np.load(FOLDER / f"{entry['name']}.npz")
     for result in (call(), call()):
@@ -92,91 +102,127 @@ def run_sanitizers() -> bool:
     if shutil.which("compute-sanitizer") is None:
         print("compute-sanitizer is not on PATH, so it was not run")
         return True
-    passed = True
-    for tool in ("memcheck", "racecheck", "synccheck"):
-        command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
-        done = subprocess.run([*command, sys.executable, __file__, "--only-tests"], check=False)
-        print(f"compute-sanitizer {tool}: {'failed' if done.returncode else 'passed'}", flush=True)
-        passed &= not done.returncode
-    return passed
+    options = ["--error-exitcode", "1", sys.executable, __file__, "tests"]
+    runs = {
+        tool: subprocess.Popen(["compute-sanitizer", "--tool", tool, *options])
+        for tool in ("memcheck", "racecheck", "synccheck")
+    }
+    for tool, run in runs.items():
+        print(f"compute-sanitizer {tool}: {'failed' if run.wait() else 'passed'}", flush=True)
+    return not any(run.returncode for run in runs.values())
 
 
-def torch_calls(path: Path, device: str) -> dict[str, Callable[[], Any]]:
+def torch_calls(path: Path, device: str) -> dict[str, Call]:
     if not path.exists() or importlib.util.find_spec("torch") is None:
         return {}
     torch, passes = importlib.import_module("torch"), importlib.import_module("torch.export.passes")
     torch.backends.cudnn.allow_tf32 = False  # float32, as for the others
-    torch.compiler.reset()
+    torch.set_grad_enabled(False)
     program = passes.move_to_device_pass(torch.export.load(path), device)
     tensors, eager = [x.to(device) for x in program.example_inputs[0]], program.module()
-
-    def call_of(module: Any) -> Callable[[], Any]:
-        def call() -> None:
-            with torch.no_grad():
-                module(*tensors)
-            torch.get_device_module(device).synchronize()
-
-        return call
-
-    return {"PyTorch eager": call_of(eager), "torch.compile": call_of(torch.compile(eager))}
+    synchronize = torch.get_device_module(device).synchronize
+    modules = {
+        "PyTorch eager": eager,
+        "torch.compile": torch.compile(eager),
+        "torch.compile with graphs": torch.compile(eager, mode="reduce-overhead"),
+    }
+    return {engine: lambda m=m: (m(*tensors), synchronize()) for engine, m in modules.items()}
 
 
-def median_seconds(call: Callable[[], Any], budget: float) -> float:
-    for _ in range(2):
+def prepare(entry: Entry, arch: str | None) -> list[str]:
+    """Load and warm up a model's engines in this process. Return those that give wrong values."""
+    device = find_device(arch)
+    calls = {engine: load(name, entry, device) for engine, name in entry["libraries"].items()}
+    wrong = [engine for engine, call in calls.items() if not is_right(call, entry)]
+    calls |= torch_calls(FOLDER / f"{entry['name']}.pt2", device.type)
+    _prepared.update({engine: call for engine, call in calls.items() if engine not in wrong})
+    for call in [*_prepared.values()] * WARM_UP_CALLS:
         call()
-    times: list[float] = []
-    while not times or sum(times) < budget:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return wrong
 
 
-def run_benchmark(models: list[Entry], device: Any, budget: float) -> bool:
-    """Inputs and outputs stay on the device. An engine that gives wrong values gets no time."""
-    engines = ["tvmx", "tvmx with graphs", "stock TVM", "PyTorch eager", "torch.compile"]
-    print(f"| model, ms | {' | '.join(engines)} |\n|{' --- |' * (len(engines) + 1)}")
-    rows, passed = [], True
+def median_seconds(budget: float) -> dict[str, float]:
+    """Time each engine that this process has prepared."""
+    medians = {}
+    for engine, call in _prepared.items():
+        times, end = [], time.perf_counter() + budget
+        while (start := time.perf_counter()) < end or not times:
+            call()
+            times.append(time.perf_counter() - start)
+        medians[engine] = statistics.median(times)
+    return medians
+
+
+def run_benchmark(models: list[Entry], arch: str | None, budget: float) -> bool:
+    """Inputs and outputs stay on the device. An engine that gives wrong values gets no time.
+
+    Each model has a process. They compile at once, and are then timed one by one.
+    """
+    context = multiprocessing.get_context("spawn")
+    workers = [ProcessPoolExecutor(1, context) for _ in models]
+    jobs = [w.submit(prepare, entry, arch) for w, entry in zip(workers, models, strict=True)]
+    wrong, rows = [job.result() for job in jobs], []
+    print(f"| model, ms | {' | '.join(ENGINES)} |\n|{' --- |' * (len(ENGINES) + 1)}")
+    for entry, worker, failed in zip(models, workers, wrong, strict=True):
+        rows.append(worker.submit(median_seconds, budget).result())
+        cells = dict.fromkeys(failed, "wrong") | {e: f"{s * 1e3:.3f}" for e, s in rows[-1].items()}
+        print(f"| {entry['name']} | {' | '.join(cells.get(e, '-') for e in ENGINES)} |", flush=True)
+    for other in ENGINES[1:]:
+        if ratios := [row[other] / row["tvmx"] for row in rows if {"tvmx", other} <= set(row)]:
+            mean = statistics.geometric_mean(ratios)
+            print(f"tvmx: {mean:.2f} times {other} (geometric mean of {len(ratios)})")
+    return all(set(failed) <= {"stock TVM"} for failed in wrong)
+
+
+def run_profile(models: list[Entry], device: Any) -> None:
+    """List each model's kernels by their time on the GPU, as PyTorch's profiler sees it."""
+    profiler = importlib.import_module("torch.profiler")
     for entry in models:
-        calls = {engine: load(name, entry, device) for engine, name in entry["libraries"].items()}
-        cells = {engine: "wrong" for engine, call in calls.items() if not is_right(call, entry)}
-        passed &= set(cells) <= {"stock TVM"}
-        calls |= torch_calls(FOLDER / f"{entry['name']}.pt2", device.type)
-        rows.append(
-            {e: median_seconds(call, budget) for e, call in calls.items() if e not in cells}
-        )
-        cells |= {engine: f"{seconds * 1e3:.3f}" for engine, seconds in rows[-1].items()}
-        print(
-            "|", " | ".join([entry["name"], *(cells.get(e, "-") for e in engines)]), "|", flush=True
-        )
-    for ours in engines[:2]:
-        for other in engines[2:]:
-            if ratios := [row[other] / row[ours] for row in rows if ours in row and other in row]:
-                mean = statistics.geometric_mean(ratios)
-                print(f"{ours}: {mean:.2f} times {other} (geometric mean of {len(ratios)})")
-    return passed
+        call = load(entry["libraries"]["tvmx"], entry, device)
+        for _ in range(WARM_UP_CALLS):
+            call()
+        with profiler.profile(activities=[profiler.ProfilerActivity.CUDA]) as trace:
+            for _ in range(PROFILED_CALLS):
+                call()
+        print(f"{entry['name']}: microseconds in a call, launches, kernel")
+        for event in sorted(trace.key_averages(), key=lambda event: -event.device_time_total):
+            if spent := event.device_time_total / PROFILED_CALLS:
+                print(f"{spent:9.1f} {event.count // PROFILED_CALLS:4} {event.key}")
+
+
+def find_device(arch: str | None) -> Any:
+    """TVM loads these parts of its runtime by itself only if its compiler is installed too."""
+    part = "cuda" if arch else "extra"
+    ctypes.CDLL(str(Path(tvm.__file__).parent / "lib" / f"libtvm_runtime_{part}.so"))
+    return tvm.cuda() if arch else tvm.cpu()
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only-tests", action="store_true", help="no sanitizer and no benchmark")
+    parser.add_argument(
+        "steps", nargs="*", help=f"of {', '.join(STEPS)}; by default, all but the last"
+    )
     parser.add_argument("--seconds", type=float, default=1, help="of calls for each timing")
     options = parser.parse_args()
+    steps = options.steps or STEPS[:-1]
+    if unknown := set(steps) - set(STEPS):
+        parser.error(f"{min(unknown)!r} is not a step; there are {', '.join(STEPS)}")
     manifest = json.loads((FOLDER / "manifest.json").read_text())
-    arch = manifest["arch"]
+    arch, models = manifest["arch"], manifest["models"]
     try:
-        load_runtime("cuda" if arch else "extra")
+        device = find_device(arch)
     except OSError as error:
         parser.error(f"TVM's runtime for this folder cannot be loaded: {error}")
-    device = tvm.cuda() if arch else tvm.cpu()
     if not device.exist:
         parser.error(f"this folder is for a CUDA device of {arch}, and there is none")
-    print(f"on {device.device_name}, built for {arch}" if arch else "on the CPU")
-    passed = run_tests(manifest["tests"], device)
-    if arch and not options.only_tests:
+    print(f"on {device.device_name}, built for {arch}" if arch else "on the CPU", flush=True)
+    passed = "tests" not in steps or run_tests(manifest["tests"], device)
+    if arch and "sanitizers" in steps:
         passed &= run_sanitizers()
-    if manifest["models"] and not options.only_tests:
-        passed &= run_benchmark(manifest["models"], device, options.seconds)
+    if models and "benchmark" in steps:
+        passed &= run_benchmark(models, arch, options.seconds)
+    if "profile" in steps:
+        run_profile(models, device)
     return int(not passed)
 
 

@@ -12,6 +12,7 @@ from tvmx.transform.rewriter import Rule
 @dataclass(frozen=True)
 class Backend:
     rewrites: Sequence[Rule] = ()  # graph rules, tried after the common ones
+    after_rewrites: Sequence[Pass] = ()  # see the simplified graph
     patterns: Sequence[FusionPattern] = ()  # groups of ops that become one kernel
     before_fusion: Sequence[Pass] = ()  # see one kernel for each operator
     schedule: Sequence[Pass] = ()

@@ -2,21 +2,17 @@
 
 import itertools
 
-import tvm
-from tvm import tirx
 from tvm.ir.transform import Pass
 from tvm.relax import transform as stock
 from tvm.target import Target
 
 from tvmx import cpu, cuda, transform
 from tvmx.backend import Backend
-from tvmx.cpu.schedule import schedule_kernel
 from tvmx.driver import Phase
 from tvmx.kernel.precision import AllowPrecision, Precision
 from tvmx.partition import Partition, RunBackends
 from tvmx.records.apply import ApplyRecords
-from tvmx.target import describe_cpu, resolve_target
-from tvmx.transform.fold_kernels import HOST_SCHEDULER
+from tvmx.transform.fold_kernels import FoldKernels
 
 
 def phases(target: Target, precision: Precision = "float32") -> list[Phase]:
@@ -42,6 +38,7 @@ def phases(target: Target, precision: Precision = "float32") -> list[Phase]:
         Phase(
             "optimize",
             transform.SimplifyGraph(backend.rewrites),
+            *backend.after_rewrites,
         ),
         Phase(
             "partition",
@@ -60,6 +57,7 @@ def phases(target: Target, precision: Precision = "float32") -> list[Phase]:
             transform.FuseTIR(),
             stock.AnnotateTIROpPattern(),
             transform.MarkElementwise(),
+            FoldKernels(cpu.build_for_host),
             *backend.before_fusion,
             transform.FuseOps(),
             transform.FuseTIR(),
@@ -111,8 +109,3 @@ def backend_for(target: Target) -> Backend:
     if "gpu" in target.keys:
         return cuda.backend(target)
     return Backend()
-
-
-@tvm.register_global_func(HOST_SCHEDULER)
-def _schedule_for_host(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    return schedule_kernel(func, describe_cpu(resolve_target("llvm"))).func

@@ -2,14 +2,15 @@
 
 import functools
 
+from tvm import tirx
+from tvm.runtime import Module
 from tvm.target import Target
 
 from tvmx.backend import Backend
 from tvmx.cpu.builder import MIN_PARALLEL_WORK
-from tvmx.cpu.schedule import ScheduleKernels
-from tvmx.target import describe_cpu
+from tvmx.cpu.schedule import ScheduleKernels, schedule_kernel
+from tvmx.target import describe_cpu, resolve_target
 from tvmx.transform.convolution_layouts import channels_last, split_transposed_convolution
-from tvmx.transform.fold_kernels import FoldKernels
 from tvmx.transform.fusion_patterns import fusion_patterns
 from tvmx.transform.widen_fusion import WidenFusion
 
@@ -20,6 +21,11 @@ def backend(target: Target) -> Backend:
     return Backend(
         rewrites=[split_transposed_convolution, functools.partial(channels_last, dtypes=_FLOATS)],
         patterns=fusion_patterns(_FLOATS),
-        before_fusion=[FoldKernels(), WidenFusion(MIN_PARALLEL_WORK)],
+        before_fusion=[WidenFusion(MIN_PARALLEL_WORK)],
         schedule=[ScheduleKernels(describe_cpu(target))],
     )
+
+
+def build_for_host(kernel: tirx.PrimFunc) -> Module:
+    host = resolve_target("llvm")
+    return tirx.build(schedule_kernel(kernel, describe_cpu(host)).func, host)

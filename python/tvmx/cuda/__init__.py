@@ -12,8 +12,8 @@ from tvmx.cuda.names import NameKernels
 from tvmx.cuda.schedule import ScheduleKernels
 from tvmx.target import describe_gpu
 from tvmx.transform.convolution_layouts import channels_last, split_transposed_convolution
-from tvmx.transform.fold_kernels import FoldKernels
 from tvmx.transform.fusion_patterns import fusion_patterns
+from tvmx.transform.merge_projections import MergeProjections
 from tvmx.transform.widen_fusion import WidenFusion
 
 _TILED_DTYPES = ("float32", "float16", "bfloat16")
@@ -27,8 +27,9 @@ def backend(target: Target) -> Backend:
             functools.partial(channels_last, dtypes=_TILED_DTYPES),
             outputs_last,
         ],
+        after_rewrites=[MergeProjections(_TILED_DTYPES)],
         patterns=fusion_patterns(_TILED_DTYPES),
-        before_fusion=[FoldKernels(), WidenFusion()],
+        before_fusion=[WidenFusion()],
         schedule=[CopyHostResults(gpu), NameKernels(), ScheduleKernels(gpu)],
         after_planning=[CaptureGraphs(gpu)],
     )

@@ -1,12 +1,14 @@
 """Runs at compile time the kernels whose operands are all constants."""
 
+import functools
+from collections.abc import Callable
+
 import tvm
 from tvm import ir, relax, tirx
 from tvm.ir.transform import Pass
 
 from tvmx.kernel.index import estimate, product
 from tvmx.kernel.stages import NotStagedError, read_stages
-from tvmx.target import resolve_target
 from tvmx.transform.fold_constants import is_worth_folding
 from tvmx.transform.rewriter import (
     ApplyRules,
@@ -21,20 +23,21 @@ from tvmx.transform.rewriter import (
 MIN_ELEMENTS = 4096
 # How many such small kernels in a row are folded for the sake of a large one after them.
 MAX_SMALL_STEPS = 4
-# Whatever the target, folding runs on this CPU. The pipeline registers who schedules for it.
-HOST_SCHEDULER = "tvmx.schedule_for_host"
+
+# Compiles a kernel for this machine's CPU, where folding runs whatever the target.
+Build = Callable[[tirx.PrimFunc], tvm.runtime.Module]
 
 
-def FoldKernels() -> Pass:
+def FoldKernels(build: Build) -> Pass:
     """Fold what NumPy did not, such as a resized table of positions, with the kernel itself."""
-    return ApplyRules([_fold_large], name="tvmx.FoldKernels")
+    return ApplyRules([functools.partial(_fold_large, build)], name="tvmx.FoldKernels")
 
 
-def _fold_large(graph: Graph, call: ir.Expr) -> ir.Expr | None:
+def _fold_large(build: Build, graph: Graph, call: ir.Expr) -> ir.Expr | None:
     if not _is_foldable(graph, call, MAX_SMALL_STEPS):
         return None
     largest = max(estimate(product(shape_of(x))) for x in (call, *call.args[1].fields))
-    return relax.const(_run(graph, call)) if largest >= MIN_ELEMENTS else None
+    return relax.const(_run(build, graph, call)) if largest >= MIN_ELEMENTS else None
 
 
 def _is_foldable(graph: Graph, call: ir.Expr, steps: int) -> bool:
@@ -56,12 +59,12 @@ def _is_foldable(graph: Graph, call: ir.Expr, steps: int) -> bool:
     return True
 
 
-def _run(graph: Graph, value: ir.Expr) -> tvm.runtime.Tensor:
+def _run(build: Build, graph: Graph, value: ir.Expr) -> tvm.runtime.Tensor:
     if is_constant(value):
         return value.value
     call = graph.definition(value)
     func = graph.mod[call.args[0]].with_attr("global_symbol", "main")
-    kernel = tirx.build(tvm.get_global_func(HOST_SCHEDULER)(func), resolve_target("llvm"))
+    kernel = build(func)
     result = tvm.runtime.empty(shape_of(call), tensor_dtype(call))
-    kernel(*(_run(graph, operand) for operand in call.args[1].fields), result)
+    kernel(*(_run(build, graph, operand) for operand in call.args[1].fields), result)
     return result

@@ -45,7 +45,7 @@ class Graph:
     def producer(self, expr: ir.Expr, op: str) -> ir.Call | None:
         """The call that computes a name, if it is one of `op` that rules may look at."""
         value = self.definition(expr)
-        return value if op_name(value) == op and _is_plain(value) else None
+        return value if op_name(value) == op and is_plain(value) else None
 
     def newest(self, names: Sequence[ir.Expr]) -> ir.Expr:
         """The one that is computed last."""
@@ -93,7 +93,7 @@ class Graph:
         return value
 
     def _rewrite(self, value: ir.Expr) -> ir.Expr:
-        if isinstance(value, ir.Call | ir.TupleGetItem) and _is_plain(value):
+        if isinstance(value, ir.Call | ir.TupleGetItem) and is_plain(value):
             for rule in self._rules:
                 if (replacement := rule(self, value)) is not None:
                     return replacement
@@ -106,13 +106,18 @@ def ApplyRules(rules: Sequence[Rule], name: str) -> Pass:
     Rules see only calls on tensors whose dtypes and shapes are known and not empty. What they make
     unused is left for dead code elimination.
     """
+    return ApplyPlannedRules(lambda _: rules, name)
+
+
+def ApplyPlannedRules(plan: Callable[[relax.DataflowBlock], Sequence[Rule]], name: str) -> Pass:
+    """The same, for rules that must first see a whole block."""
 
     def run(mod: IRModule, _: PassContext) -> IRModule:
         def rebuild(block: relax.DataflowBlock) -> relax.DataflowBlock:
             # Rules turn copies into aliases, which a call that writes in place would notice.
             if any(op_name(binding.value) in IN_PLACE for binding in block.bindings):
                 return block
-            return Graph(mod, rules).rebuild(block)
+            return Graph(mod, plan(block)).rebuild(block)
 
         result = mod.clone()
         for var, func in mod.functions_items():
@@ -163,7 +168,8 @@ def _all_same(first: Sequence[ir.Expr], second: Sequence[ir.Expr]) -> bool:
     return all(a.same_as(b) for a, b in zip(first, second, strict=True))
 
 
-def _is_plain(value: ir.Call | ir.TupleGetItem) -> bool:
+def is_plain(value: ir.Call | ir.TupleGetItem) -> bool:
+    """Whether rules may look at it."""
     operands = value.args if isinstance(value, ir.Call) else [value.tuple_value]
     return all(_is_plain_type(expr.ty) for expr in (value, *operands))
 

@@ -68,8 +68,12 @@ class Cpu:
 
 
 # Paths that have not run on a GPU yet. A target asks for one by naming it in its `libs`.
-TENSOR_CORES, TF32, CUDA_GRAPHS = OPT_INS = ("tvmx.tensor_cores", "tvmx.tf32", "tvmx.cuda_graphs")
+OPT_INS = ("tvmx.tensor_cores", "tvmx.tf32", "tvmx.cuda_graphs", "tvmx.early_launches")
+TENSOR_CORES, TF32, CUDA_GRAPHS, EARLY_LAUNCHES = OPT_INS
 MIN_TENSOR_CORE_ARCH = 80
+_MIN_ARCH = {TENSOR_CORES: MIN_TENSOR_CORE_ARCH, TF32: MIN_TENSOR_CORE_ARCH, EARLY_LAUNCHES: 90}
+# A target does not say how many multiprocessors it has. These are the A100's and the H100's.
+GPU_CORES, OTHER_GPU_CORES = {80: 108, 90: 132}, 80
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,7 @@ class Gpu:
     device_type: int  # DLPack's code
     is_cuda: bool
     has_bfloat16: bool
+    cores: int  # multiprocessors. Only the speed depends on it.
     opt_ins: frozenset[str] = frozenset()
 
     @property
@@ -137,8 +142,9 @@ def describe_gpu(target: Target) -> Gpu:
     if unknown := opt_ins - set(OPT_INS if is_cuda else ()):
         raise ValueError(f"{min(unknown)!r} is not an option of this target; CUDA has {OPT_INS}")
     arch = architecture_of(target) if is_cuda else 0
-    if (needy := opt_ins & {TENSOR_CORES, TF32}) and arch < MIN_TENSOR_CORE_ARCH:
-        raise ValueError(f"{min(needy)!r} needs sm_{MIN_TENSOR_CORE_ARCH} or later, not sm_{arch}")
+    for name in sorted(opt_ins):
+        if arch < _MIN_ARCH.get(name, 0):
+            raise ValueError(f"{name!r} needs sm_{_MIN_ARCH[name]} or later, not sm_{arch}")
     threads = [attrs[key] for key in ("max_threads_per_block", "max_num_threads") if key in attrs]
     # More than this takes a request for each kernel.
     static_bytes = (48 if is_cuda else 16) * KIB
@@ -149,6 +155,7 @@ def describe_gpu(target: Target) -> Gpu:
         device_type=int(target.get_target_device_type()),
         is_cuda=is_cuda,
         has_bfloat16=arch >= MIN_TENSOR_CORE_ARCH,
+        cores=GPU_CORES.get(arch, OTHER_GPU_CORES),
         opt_ins=opt_ins,
     )
 

@@ -95,9 +95,9 @@ def along(report, name, reference, shape, axis):
     return Case(report, lambda x: function(x, axis), lambda x: reference(x, axis), [shape])
 
 
-def layers(x, w):
-    for _ in range(3):
-        x = op.nn.softmax(op.matmul(x, w))
+def layers(x, w, v):
+    for weights in (w, v, w):
+        x = op.nn.softmax(op.matmul(x, weights))
     return x
 
 
@@ -113,7 +113,7 @@ CASES = {
     ),
     "sum_rows": along("reduction by 64 threads", "sum", np.sum, (5, 500), 1),
     "mean_float64": Case("reduction", op.mean, np.mean, [("n7", 5)], "float64", tolerance=1e-14),
-    "max_columns": along("parts", "max", np.max, (600, 17), 0),
+    "max_columns": along("parts", "max", np.max, (3000, 17), 0),
     "sum_symbolic": along("parts", "sum", np.sum, ("n999",), 0),
     "argmax": along("row by row", "argmax", np.argmax, (40, 70), 1),
     "softmax": along("row by row", "softmax", softmax, (37, 320), -1),
@@ -130,13 +130,14 @@ CASES = {
     "scan_short": along("loop by loop", "cumsum", np.cumsum, ("n17", 5), 0),
     "scan_long": along("loop by loop", "cumsum", np.cumsum, (2, "n300"), 1),
     "matmul": matmul("gemm", (70, 48), (48, 100)),
-    "matmul_ragged_split": matmul("in 2 parts", (17, 333), (333, 31)),
+    "matmul_ragged_split": matmul("parts", (9, 3333), (3333, 15)),
     "matmul_symbolic": matmul("gemm", ("b2", "m19", "k37"), ("k37", "n9")),
     "matmul_vector": matmul("reduction", (1, 300), (300, 50)),
-    "matmul_float16": matmul("gemm: tile 16x64)", (20, 64), (64, 40), **HALF),
+    "matmul_vector_aligned": matmul("reduction", (2, 300), (300, 40)),
+    "matmul_float16": matmul("slices)", (20, 64), (64, 40), **HALF),
     "matmul_float16_cores": matmul("as f16", (40, 72), (72, 40), libs=CORES, **HALF),
     "matmul_bfloat16_cores": matmul("as bf16", (33, 37), (37, 19), libs=CORES, **BFLOAT),
-    "matmul_stays_float32": matmul("gemm: tile 16x64)", (16, 32), (32, 16), libs=CORES),
+    "matmul_stays_float32": matmul("slices)", (16, 32), (32, 16), libs=CORES),
     "matmul_tf32": matmul("as tf32", (20, 40), (40, 24), libs=TF32, tolerance=1e-3),
     "conv": convolution("gemm", (1, 8, 9, 9), (24, 8, 3, 3)),
     "conv_image": convolution("gemm", ("n2", 3, 11, 11), (16, 3, 3, 3), stride=2),
@@ -148,10 +149,10 @@ CASES = {
     "attention_symbolic": attention("row by row", "n9", "m11"),
     "attention_cores": attention("as f16", 18, 24, libs=CORES, dtype="float16", tolerance=1e-2),
     "graph": Case(
-        "in 2 parts",
+        "parts",
         layers,
-        lambda x, w: softmax(softmax(softmax(x @ w) @ w) @ w),
-        [(8, 288), (288, 288)],
+        lambda x, w, v: softmax(softmax(softmax(x @ w) @ v) @ w),
+        [(8, 16), (16, 4000), (4000, 16)],
         libs=GRAPHS,
         tolerance=1e-4,
     ),

@@ -1,7 +1,7 @@
 """Writes low-level TIR for one GPU kernel: launches, the three kinds of memory, and barriers."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from tvm import DataType, ir, sym, tirx
@@ -24,8 +24,7 @@ from tvmx.target import Gpu
 
 THREADS = 256
 VECTOR_BYTES = 16
-# About this many blocks keep a large GPU busy.
-ENOUGH_BLOCKS = 128
+READS_UNDER_WAY = 12
 
 
 class Builder(StatementBuilder):
@@ -111,9 +110,12 @@ class Builder(StatementBuilder):
 
     @contextmanager
     def loop(
-        self, count: Index, first: Index = 0, name: str = "i", unroll: bool = False
+        self, count: Index, first: Index = 0, name: str = "i", unroll: bool | int = False
     ) -> Iterator[Index]:
-        """An array stays in registers only if the loops that index it are unrolled."""
+        """An array stays in registers only if the loops that index it are unrolled.
+
+        A number for `unroll` says how many iterations to write out at a time.
+        """
         if is_static(count, 1):
             yield first
             return
@@ -121,15 +123,19 @@ class Builder(StatementBuilder):
         with self._scope() as body:
             yield as_index(var) + first
         start, extent = (as_expr(n).astype(var.ty.dtype) for n in (0, count))
-        hints = {"pragma_unroll": extent} if unroll else {}
+        hints = {"pragma_unroll": extent if unroll is True else as_expr(unroll)} if unroll else {}
         self.emit(tirx.For(var, start, extent, tirx.ForKind.SERIAL, body.close(), None, hints))
+
+    def reading_loop(self, count: Index) -> AbstractContextManager[Index]:
+        """A loop over global memory, which has the reads of several iterations under way."""
+        return self.loop(count, name="step", unroll=READS_UNDER_WAY)
 
     def index(self, value: Index, name: str = "i") -> Index:
         """Name an index, in 32 bits if it fits, and remember its range."""
         if isinstance(value := as_index(value), int):
             return value
         bound = self.analyzer.const_int_bound(value)
-        var = self.hide(value.astype("int32") if fits_int32(bound) else value, name)
+        var = self.hide(self._in_32_bits(value) if fits_int32(bound) else value, name)
         self.analyzer.update(var, bound)
         return as_index(var)
 
@@ -172,6 +178,22 @@ class Builder(StatementBuilder):
     def fill(self, registers: ir.Var, first: Index, count: int, value: ir.Expr) -> None:
         with self.loop(count, first, unroll=True) as position:
             self.assign(registers, position, value)
+
+    def fill_vector(self, registers: ir.Var, first: Index, count: int, value: ir.Expr) -> None:
+        """The same, but nvcc then keeps pairs of halves packed."""
+        vector = self.registers(count, registers.ty.dtype.dtype)
+        self.fill(vector, 0, count, value)
+        self.copy(registers, first, vector, 0, count)
+
+    def _in_32_bits(self, value: ir.Expr) -> ir.Expr:
+        """nvcc does not know that an index is positive, and a signed division costs more."""
+        if isinstance(value, tirx.Div | tirx.Mod):
+            bounds = [self.analyzer.const_int_bound(side) for side in (value.a, value.b)]
+            if all(fits_int32(bound) and bound.min_value >= 0 for bound in bounds):
+                value = type(value)(
+                    *(x.astype("int32").astype("uint32") for x in (value.a, value.b))
+                )
+        return value.astype("int32")
 
     def _close_frame(self) -> tirx.Stmt:
         """The mark keeps TVM from merging the frame's buffers, blind to views and to barriers."""

@@ -10,7 +10,7 @@ from tvmx.cuda.builder import Builder, has_vectors
 from tvmx.kernel.axes import offset_of
 from tvmx.kernel.extremes import keeping_nan, may_drop_nan, would_fold_as_integers
 from tvmx.kernel.index import Env, Index, as_expr, as_index, dot, estimate, is_static, product
-from tvmx.kernel.nest import Access, Nest, Reduction
+from tvmx.kernel.nest import Access, Definition, Nest, Reduction
 from tvmx.kernel.simplify import divides_a_difference
 from tvmx.kernel.stages import dtype_of, is_call, operands, with_operands
 from tvmx.legalize.scalars import limits
@@ -93,9 +93,25 @@ class Run:
             yield lane, Point(self.b, self.nest, {**self.env, **moved}, known)
 
     def evaluate(self, expr: ir.Expr, into: ir.Var, first: Index = 0) -> None:
-        with self.lanes(expr) as (lane, point):
-            value = point.value(expr).astype(into.ty.dtype.dtype)
-            self.b.assign(into, first + lane, value)
+        """Vectors move whole where they can: taking one apart would wait for its arrival."""
+        b, definition, start = self.b, self._definition(expr), Point(self.b, self.nest, self.env)
+        dtype = str(into.ty.dtype.dtype)
+        if isinstance(definition, tirx.FloatImm):
+            b.fill_vector(into, first, self.count, definition.astype(dtype))
+        elif dtype != dtype_of(expr) or not self._is_whole(definition):
+            with self.lanes(expr) as (lane, point):
+                b.assign(into, first + lane, point.value(expr).astype(dtype))
+        elif isinstance(definition, Access):
+            source = b.memories[definition.tensor].buffer
+            b.copy(into, first, source, start.position(definition), self.count)
+        else:
+            assert isinstance(definition, ir.Call)
+            condition, *sides = definition.args
+            for arm, side in zip(
+                (b.when(start.value(condition)), b.otherwise()), sides, strict=True
+            ):
+                with arm:
+                    self.evaluate(side, into, first)
 
     def store_output(self, totals: ir.Var | None = None, first: Index = 0) -> None:
         """Emit the nest's value and store it. A reduction's terms are already in `totals`."""
@@ -116,30 +132,34 @@ class Run:
             return False
         return is_contiguous(self.b, self.nest, access, self.axis, self.count)
 
+    def _is_whole(self, definition: Definition) -> bool:
+        """Whether it is a vector in memory, or a choice that is the same at every point."""
+        nest = self.nest
+        if isinstance(definition, Access):
+            return self._is_vector(definition)
+        if isinstance(definition, Reduction) or not is_call(definition, "prim.if_then_else"):
+            return False
+        reached = nest.reached(definition)
+        if self.count == 1 or (nest.reduction is not None and nest.reduction.result in reached):
+            return False
+        return self.axis in reached and self.axis not in nest.reached(definition.args[0])
+
     def _read_vectors(self, expr: ir.Expr, into: dict[ir.Expr, ir.Var], seen: set[ir.Expr]) -> None:
-        b, nest = self.b, self.nest
         if expr in seen:
             return
         seen.add(expr)
-        definition = nest.values.get(expr) if isinstance(expr, ir.Var) else None
-        if isinstance(definition, Access):
-            if self._is_vector(definition):
-                into[expr] = b.registers(self.count, definition.tensor.dtype)
-                position = Point(b, nest, self.env).position(definition)
-                b.copy(into[expr], 0, b.memories[definition.tensor].buffer, position, self.count)
-        elif is_call(expr, "prim.if_then_else"):
-            condition, *sides = expr.args
-            reached = nest.reached(expr)
-            is_after = nest.reduction is not None and nest.reduction.result in reached
-            if self.axis in reached and self.axis not in nest.reached(condition) and not is_after:
-                into[expr] = b.registers(self.count, dtype_of(expr))
-                arms = b.when(Point(b, nest, self.env).value(condition)), b.otherwise()
-                for arm, side in zip(arms, sides, strict=True):
-                    with arm:
-                        self.evaluate(side, into[expr])
-        elif not isinstance(definition, Reduction):
-            for part in operands(expr) if definition is None else [definition]:
+        definition = self._definition(expr)
+        if self._is_whole(definition):
+            into[expr] = self.b.registers(self.count, dtype_of(expr))
+            self.evaluate(expr, into[expr])
+        elif isinstance(definition, ir.Expr) and not is_call(definition, "prim.if_then_else"):
+            for part in operands(definition):
                 self._read_vectors(part, into, seen)
+
+    def _definition(self, expr: Definition) -> Definition:
+        while isinstance(expr, ir.Var) and expr in self.nest.values:
+            expr = self.nest.values[expr]
+        return expr
 
 
 def combine(b: Builder, combiner: type, first: ir.Expr, second: ir.Expr) -> ir.Expr:

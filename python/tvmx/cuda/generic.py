@@ -1,10 +1,12 @@
 """The rule for any one nest: a thread for each few outputs, or a team for each long reduction."""
 
+from contextlib import ExitStack
+from dataclasses import replace
+
 from tvm import ir
 
-from tvmx.cuda.builder import ENOUGH_BLOCKS, Builder
+from tvmx.cuda.builder import Builder
 from tvmx.cuda.evaluate import (
-    LANES,
     Run,
     combine,
     identity,
@@ -16,13 +18,17 @@ from tvmx.cuda.split import parts_for, split_reduction
 from tvmx.cuda.spread import Spread, spread
 from tvmx.cuda.teams import COALESCED, Member, teams_for
 from tvmx.kernel.axes import origin
-from tvmx.kernel.index import Env, Index, as_expr, estimate, is_static
+from tvmx.kernel.index import Index, as_expr, estimate, is_static
 from tvmx.kernel.nest import Nest
 from tvmx.kernel.stages import dtype_of
 
 # A member of a team takes at least so many items, or the team's total costs more than they do.
 ITEMS_PER_MEMBER = 2
 MIN_STEPS_PER_PART = 16
+# A reduction of at most so many terms is written out, so that all its reads start at once.
+MAX_WINDOW = 64
+# With so many blocks on each core, memory is busy even if each thread reads on its own.
+RESIDENT_BLOCKS = 4
 # A symbolic reduction with only a few results is planned as if it were this long.
 LONG_REDUCTION = 2**18
 
@@ -34,21 +40,24 @@ def emit_nest(b: Builder, nest: Nest) -> str:
     outputs, length = estimate(nest.size(nest.axes)), nest.size(nest.reduction.axes)
     if not is_static(length) and is_static(nest.size(nest.axes)) and outputs < COALESCED:
         length = LONG_REDUCTION
-    terms, along_memory = _terms(b, nest), reads_along_reduction(b, nest)
-    is_wide = outputs >= ENOUGH_BLOCKS * b.threads
-    if estimate(length) < COALESCED or (is_wide and not along_memory):
+    along_memory = reads_along_reduction(b, nest)
+    # Where neighbouring outputs read adjacent terms, a job is a vector of outputs.
+    along = None if along_memory else largest_load(nest, nest.reduction.term)
+    lanes = spread(b, nest, nest.axes, along).lanes
+    jobs, items = outputs // lanes, estimate(length) // _terms(b, nest, lanes).lanes
+    enough = b.gpu.cores * b.threads * (1 if items <= MAX_WINDOW else RESIDENT_BLOCKS * lanes)
+    if estimate(length) < COALESCED or (outputs >= enough and not along_memory):
         return emit_by_thread(b, nest)
-    items = estimate(length) // terms.lanes
-    teams = teams_for(b, outputs, items // ITEMS_PER_MEMBER, along_memory)
-    parts = parts_for(-(-outputs // teams.count), items // teams.size, MIN_STEPS_PER_PART)
+    teams = teams_for(b, jobs, items // ITEMS_PER_MEMBER, along_memory, lanes)
+    parts = parts_for(b.gpu.cores, -(-jobs // teams.count), items // teams.size, MIN_STEPS_PER_PART)
     first, part_axis, last = split_reduction(b, nest, parts) if parts > 1 else (nest, None, None)
-    results = spread(b, first, first.axes, None)
+    results = spread(b, first, first.axes, along)
     with teams.launch(b, results.items * parts) as (job, member):
         part, item = b.unravel(job, [parts, results.items])
-        env = origin(first, results.at(b, item) | ({part_axis: part} if last else {}))
-        total = reduce_in_team(member, first, env, part, parts)
+        run = results.run(b, origin(first, {part_axis: part} if last else {}), item)
+        totals = reduce_in_team(member, run, part, parts)
         with b.when(member.active), b.when(b.below(member.rank, 1)):
-            Run(b, first, env).store_output(total)
+            run.store_output(totals)
     if last:
         emit_by_thread(b, last)
     return f"reduction by {teams}" + (f", in {parts} parts" if last else "")
@@ -68,30 +77,45 @@ def compute_alone(run: Run) -> None:
     if reduction is None:
         run.store_output()
         return
-    totals = b.registers(run.count, dtype_of(reduction.term), "totals")
-    b.fill(totals, 0, run.count, identity(reduction))
-    loops = _terms(b, nest).loops
-    with b.grid(list(loops.values())) as coords:
-        env = {**run.env, **dict(zip(loops, coords, strict=True))}
-        with Run(b, nest, env, run.axis, run.count).lanes(reduction.term) as (lane, point):
-            term = point.value(reduction.term)
-            b.assign(totals, lane, combine(b, reduction.combiner, totals[as_expr(lane)], term))
+    totals, loops = _start_totals(run), _terms(b, nest).loops
+    is_window = is_static(size := nest.size(reduction.axes)) and estimate(size) <= MAX_WINDOW
+    with ExitStack() as stack:
+        env = dict(run.env)
+        for axis, extent in loops.items():
+            is_inner = axis is next(reversed(loops)) and not is_window
+            loop = b.reading_loop(extent) if is_inner else b.loop(extent, unroll=is_window)
+            env[axis] = stack.enter_context(loop)
+        _add_terms(replace(run, env=env), totals)
     run.store_output(totals)
 
 
-def reduce_in_team(member: Member, nest: Nest, env: Env, part: Index = 0, parts: int = 1) -> ir.Var:
-    """Return a register in which every member has the total of the terms at one output."""
-    b, reduction, terms = member.b, nest.reduction, _terms(member.b, nest)
+def reduce_in_team(member: Member, run: Run, part: Index = 0, parts: int = 1) -> ir.Var:
+    """Return registers in which every member has the totals of the terms at a run of outputs."""
+    b, reduction = run.b, run.nest.reduction
     assert reduction is not None
-    total = b.registers(1, dtype_of(reduction.term), "total")
-    b.assign(total, 0, identity(reduction))
-    with (
-        member.share(terms.items, part, parts) as item,
-        terms.run(b, env, item).lanes(reduction.term) as (_, point),
-    ):
-        b.assign(total, 0, combine(b, reduction.combiner, total[0], point.value(reduction.term)))
-    member.reduce(reduction.combiner, total)
-    return total
+    totals, terms = _start_totals(run), _terms(b, run.nest, run.count)
+    with member.share(terms.items, part, parts) as item:
+        along_terms = terms.run(b, run.env, item)
+        _add_terms(along_terms if run.count == 1 else replace(run, env=along_terms.env), totals)
+    member.reduce(reduction.combiner, totals)
+    return totals
+
+
+def _start_totals(run: Run) -> ir.Var:
+    assert run.nest.reduction is not None
+    totals = run.b.registers(run.count, dtype_of(run.nest.reduction.term), "totals")
+    run.b.fill(totals, 0, run.count, identity(run.nest.reduction))
+    return totals
+
+
+def _add_terms(run: Run, totals: ir.Var) -> None:
+    """Each of a run's terms goes to its own total, unless there is only one."""
+    b, reduction = run.b, run.nest.reduction
+    assert reduction is not None
+    with run.lanes(reduction.term) as (lane, point):
+        own = as_expr(lane if int(totals.ty.shape[0]) > 1 else 0)
+        term = point.value(reduction.term)
+        b.assign(totals, own, combine(b, reduction.combiner, totals[own], term))
 
 
 def reads_along_reduction(b: Builder, nest: Nest) -> bool:
@@ -101,7 +125,10 @@ def reads_along_reduction(b: Builder, nest: Nest) -> bool:
     return load is None or not any(is_contiguous(b, nest, load, axis) for axis in nest.axes[-1:])
 
 
-def _terms(b: Builder, nest: Nest) -> Spread:
+def _terms(b: Builder, nest: Nest, outputs: int = 1) -> Spread:
+    """They come in vectors only if a thread works on one output at a time."""
     assert nest.reduction is not None
     load = largest_load(nest, nest.reduction.term)
-    return spread(b, nest, in_memory_order(b, nest, nest.reduction.axes, load), load, LANES)
+    return spread(
+        b, nest, in_memory_order(b, nest, nest.reduction.axes, load), load if outputs == 1 else None
+    )

@@ -84,9 +84,10 @@ def emit_row(member: Member, nest: Nest, env: Env, for_everyone: bool = False) -
         with member.share(outputs.items) as item:
             compute_alone(outputs.run(b, start, item))
         return
-    total = None if nest.reduction is None else reduce_in_team(member, nest, start)
+    run = Run(b, nest, start)
+    total = None if nest.reduction is None else reduce_in_team(member, run)
     with b.when(member.active), b.when(for_everyone or b.below(member.rank, 1)):
-        Run(b, nest, start).store_output(total)
+        run.store_output(total)
 
 
 def fixed(nest: Nest, shared: Sequence[SharedAxis], coords: Sequence[Index]) -> dict[ir.Var, Index]:

@@ -10,11 +10,12 @@ from tvmx.cuda.fallback import loop_by_loop
 from tvmx.cuda.generate import by_templates, nest_by_nest
 from tvmx.cuda.names import with_plain_names
 from tvmx.cuda.on_host import on_host
+from tvmx.cuda.overlap import with_early_launches
 from tvmx.cuda.verify import BrokenKernelError, verify
 from tvmx.errors import describe_error
 from tvmx.kernel.report import SCHEDULED, has_report, with_remark, with_report
 from tvmx.kernel.stages import NotStagedError
-from tvmx.target import Gpu
+from tvmx.target import EARLY_LAUNCHES, Gpu
 
 # Returns a new kernel with its report, and leaves the given one as it was.
 Rule = Callable[[tirx.PrimFunc, Gpu], tirx.PrimFunc]
@@ -61,4 +62,5 @@ def schedule_kernel(func: tirx.PrimFunc, gpu: Gpu, rules: Sequence[Rule] = RULES
 def ready_to_print(func: tirx.PrimFunc, gpu: Gpu) -> tirx.PrimFunc:
     """Restate what TVM would get wrong in a scheduled kernel's source code."""
     func = with_printable_arithmetic(func, gpu)
+    func = with_early_launches(func) if EARLY_LAUNCHES in gpu.opt_ins else func
     return with_plain_names(with_exact_math(func) if gpu.is_cuda else func)

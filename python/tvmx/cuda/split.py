@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tvmx.cuda.builder import ENOUGH_BLOCKS, Builder
+from tvmx.cuda.builder import Builder
 from tvmx.cuda.evaluate import identity
 from tvmx.kernel.index import Index
 from tvmx.kernel.nest import Access, Definition, Nest, Reduction
@@ -13,9 +13,9 @@ from tvmx.kernel.stages import Tensor, dtype_of
 MAX_PARTS = 64
 
 
-def parts_for(blocks: int, steps: int, min_steps: int) -> int:
+def parts_for(cores: int, blocks: int, steps: int, min_steps: int) -> int:
     """Into how many parts to cut `steps`, so that there are enough blocks and each has work."""
-    return max(min(ENOUGH_BLOCKS // max(blocks, 1), steps // min_steps, MAX_PARTS), 1)
+    return max(min(cores // max(blocks, 1), steps // min_steps, MAX_PARTS), 1)
 
 
 def split_reduction(b: Builder, nest: Nest, parts: int) -> tuple[Nest, ir.Var, Nest]:

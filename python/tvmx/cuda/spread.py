@@ -43,10 +43,18 @@ class Spread:
 
 
 def spread(
-    b: Builder, nest: Nest, axes: Sequence[ir.Var], along: Access | None, lanes: int = LANES
+    b: Builder,
+    nest: Nest,
+    axes: Sequence[ir.Var],
+    along: Access | None,
+    lanes: int = LANES,
+    value: ir.Expr | None = None,
 ) -> Spread:
-    """Items are vectors if the innermost axis walks `along` contiguously, and divides evenly."""
-    plain = Spread(nest, merge_axes(b, nest, axes))
+    """Items are vectors if the innermost axis walks `along` contiguously, and divides evenly.
+
+    If the points serve only one `value` of the nest, more of the axes may merge.
+    """
+    plain = Spread(nest, merge_axes(b, nest, axes, value if isinstance(value, ir.Var) else None))
     if along is None or plain.inner is None or is_ragged(plain.loops[plain.inner], lanes):
         return plain
     fits = is_contiguous(b, nest, along, plain.inner, lanes)

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from tvm import ir, tirx
 
-from tvmx.cuda.builder import Builder, power_of_two_above
+from tvmx.cuda.builder import Builder, power_of_two_above, power_of_two_below
 from tvmx.cuda.evaluate import combine
 from tvmx.kernel.index import Index, as_expr, ceil_div
 from tvmx.kernel.stages import dtype_of
 
 # So many adjacent threads read one whole stretch of memory.
 COALESCED = 32
+SECTOR = 8  # and so many adjacent elements are the least that is worth reading
 _WHOLE_WARP = 0xFFFFFFFF
 
 
@@ -48,9 +49,15 @@ class Teams:
             yield job, member.only_if(b.below(job, jobs))
 
 
-def teams_for(b: Builder, jobs: int, items: int, adjacent: bool) -> Teams:
-    """Shape a full block for jobs of so many items, so that neighbours read adjacent memory."""
-    room = b.threads if adjacent else b.threads // min(power_of_two_above(jobs), COALESCED)
+def teams_for(b: Builder, jobs: int, items: int, adjacent: bool, lanes: int = 1) -> Teams:
+    """Shape a full block for jobs of so many items, so that neighbours read adjacent memory.
+
+    If the teams are the neighbours, each reads `lanes` elements at a time.
+    """
+    for_every_core = max(power_of_two_below(jobs // b.gpu.cores), SECTOR // lanes)
+    room = b.threads // (
+        1 if adjacent else min(power_of_two_above(jobs), for_every_core, COALESCED)
+    )
     size = max(min(power_of_two_above(items), room), 1)
     return Teams(b.threads // size, size, adjacent)
 
@@ -70,30 +77,34 @@ class Member:
     def share(self, items: Index, part: Index = 0, parts: int = 1) -> Iterator[Index]:
         """Loop over this member's items. Several teams may each take one part of them."""
         b, size = self.b, self.teams.size
-        with b.when(self.active), b.loop(ceil_div(items, size * parts), name="step") as step:
+        with b.when(self.active), b.reading_loop(ceil_div(items, size * parts)) as step:
             item = b.index((step * parts + part) * size + self.rank, "item")
             with b.when(b.below(item, items)):
                 yield item
 
     def reduce(self, combiner: type, running: ir.Var) -> None:
-        """Combine the members' values of a register, and leave the total in it for all of them."""
-        b, teams, dtype = self.b, self.teams, dtype_of(running[0])
-        can_shuffle = teams.adjacent and teams.threads % b.gpu.shuffle_width == 0
-        width = min(teams.size, b.gpu.shuffle_width) if can_shuffle else 1
+        """Combine the members' values of some registers, and leave the totals in them for all."""
+        b, teams, lanes = self.b, self.teams, int(running.ty.shape[0])
+        dtype, warp = dtype_of(running[0]), b.gpu.shuffle_width
+        apart = 1 if teams.adjacent else teams.count
+        # So many members share a warp.
+        width = min(teams.size, max(warp // apart, 1)) if teams.threads % warp == 0 else 1
+
+        def take(lane: Index, value: ir.Expr) -> None:
+            b.assign(running, lane, combine(b, combiner, running[as_expr(lane)], value))
+
         for bit in reversed(range(width.bit_length() - 1)):
-            mask, warp = tirx.const(_WHOLE_WARP, "uint32"), b.gpu.shuffle_width
-            other = tirx.call_intrin(
-                dtype, "tirx.tvm_warp_shuffle_xor", mask, running[0], 1 << bit, warp, warp
-            )
-            b.assign(running, 0, combine(b, combiner, running[0], b.hide(other)))
+            with b.loop(lanes, name="lane", unroll=True) as lane:
+                args = tirx.const(_WHOLE_WARP, "uint32"), running[as_expr(lane)], apart << bit
+                other = tirx.call_intrin(dtype, "tirx.tvm_warp_shuffle_xor", *args, warp, warp)
+                take(lane, b.hide(other))
         if (groups := teams.size // width) == 1:
             return
-        partials = b.shared(teams.count * groups, dtype, "partials")
+        partials = b.shared(teams.count * groups * lanes, dtype, "partials")
         group, place = b.unravel(self.rank, [groups, width])
         with b.when(b.below(place, 1)):
-            b.assign(partials, group * teams.count + self.team, running[0])
+            b.copy(partials, (group * teams.count + self.team) * lanes, running, 0, lanes)
         b.barrier()
-        b.assign(running, 0, partials[as_expr(self.team)])
-        with b.loop(groups - 1, 1) as later:
-            partial = partials[as_expr(later * teams.count + self.team)]
-            b.assign(running, 0, combine(b, combiner, running[0], partial))
+        b.copy(running, 0, partials, self.team * lanes, lanes)
+        with b.loop(groups - 1, 1) as later, b.loop(lanes, name="lane", unroll=True) as lane:
+            take(lane, partials[as_expr((later * teams.count + self.team) * lanes + lane)])

@@ -1,16 +1,18 @@
 """Each template and rule gives NumPy's values in the emulator, and compiles with nvcc."""
 
 import dataclasses
+import random
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, seed, settings, strategies
+from tvm.relax import op
 
 import tvmx
-from gpu_cases import CASES, CORES, HALF, matmul
+from gpu_cases import BFLOAT, CASES, CORES, HALF, TF32, Case
 from programs import Program
 from tvmx.cuda import gemm
-from tvmx.cuda.tiles import SHAPES
+from tvmx.cuda.tile_choice import Plan, tiles_for
 from without_gpu import cubins, emulator
 
 needs_nvcc = pytest.mark.skipif(cubins.NVCC is None, reason=cubins.NO_NVCC)
@@ -34,18 +36,35 @@ def test_values(name):
     check(CASES[name])
 
 
-# The cases above take the smallest tile. On tensor cores, warps lie one way in a tall one.
-@pytest.mark.parametrize(
-    ("shape", "options"),
-    [
-        *((shape, {}) for shape in SHAPES[:-1]),
-        *((shape, {"libs": CORES, **HALF}) for shape in [(128, 128), (128, 32)]),
-    ],
-)
-def test_tiles(shape, options, monkeypatch):
-    monkeypatch.setattr(gemm, "SHAPES", [shape])
-    rows, columns = shape
-    check(matmul(f"tile {rows}x{columns}", (rows + 3, 40), (40, columns - 8), **options))
+@pytest.mark.parametrize("number", range(15))
+def test_any_tile_takes_ragged_and_transposed_operands(number, monkeypatch):
+    chance = random.Random(number)
+    options = [
+        {},
+        {},
+        {"libs": CORES, **HALF},
+        {"libs": CORES, **BFLOAT},
+        {"libs": TF32, "tolerance": 1e-3},
+    ][number % 5]
+
+    def choose_any(b, product):
+        tiles = tiles_for(b, product, b.gpu.shared_bytes)
+        return Plan(chance.choice(tiles), parts=chance.randint(1, 2), cycles=0)
+
+    monkeypatch.setattr(gemm, "plan_product", choose_any)
+    rows, depth, columns = (chance.choice([n, n + 3]) for n in (72, 136, 104))
+    orders = [chance.choice([(0, 1), (1, 0)]) for _ in range(2)]
+    shapes = [
+        [shape[d] for d in order]
+        for shape, order in zip([(rows, depth), (depth, columns)], orders, strict=True)
+    ]
+
+    def body(*xs):
+        return op.matmul(*map(op.permute_dims, xs, orders))
+
+    check(
+        Case("gemm", body, lambda *xs: np.matmul(*map(np.transpose, xs, orders)), shapes, **options)
+    )
 
 
 def test_small_blocks_and_little_shared_memory():

@@ -20,7 +20,7 @@ from tvmx.cuda import schedule
 from tvmx.cuda.fallback import without_blocks
 from tvmx.cuda.generate import by_templates, nest_by_nest
 from tvmx.kernel.report import read_report
-from tvmx.target import describe_gpu
+from tvmx.target import EARLY_LAUNCHES, describe_gpu
 from without_gpu import cubins, emulator
 
 CUDA = {"kind": "cuda", "arch": "sm_80"}
@@ -213,15 +213,15 @@ def test_names_stay_out_of_the_source():
 
 
 def test_a_graph_holds_launches_and_nothing_that_acts_on_the_host():
-    def body(x, w):
-        hidden = op.nn.softmax(op.matmul(op.nn.softmax(x), w))
+    def body(x):
+        long, short = (relax.const(floats(n, 8)) for n in (4000, 8))
+        hidden = op.nn.softmax(op.matmul(op.nn.softmax(x), long))
         chosen = op.take(hidden, op.argmin(hidden, 0), 0)
-        return op.matmul(op.nn.softmax(op.matmul(chosen, w)), w)
+        return op.matmul(op.nn.softmax(op.matmul(chosen, short)), short)
 
     def captured(libs):
         target = tvm.target.Target({**CUDA, "libs": libs})
-        weights = relax.const(floats(288, 288))
-        mod = tvmx.get_pipeline(target)(module_of(lambda x: body(x, weights), symbolic(8, 288)))
+        mod = tvmx.get_pipeline(target)(module_of(body, symbolic(8, 4000)))
         return "".join(f.script() for v, f in mod.functions_items() if "capture" in v.name_hint)
 
     assert captured([]) == ""
@@ -229,6 +229,17 @@ def test_a_graph_holds_launches_and_nothing_that_acts_on_the_host():
     assert re.search(r"matmul\d*_in_graph\(.*workspace\)", text)
     assert "take" in text
     assert "check_indices" not in text
+
+
+@pytest.mark.parametrize("name", ["matmul_ragged_split", "sort"])
+def test_every_early_launch_waits_for_the_last(name):
+    case = CASES[name]
+    function = emulator.compiled(case.module(), emulator.target("sm_90", [EARLY_LAUNCHES]))
+    np.testing.assert_allclose(function(*case.inputs()), case.expected(), 0, case.allowed_error())
+    source = emulator.sources.pop()  # the others are compiled for sm_80 too
+    assert source.count("if (tvmx_wait_for_last_launch())") == source.count("__global__") / 2 > 1
+    if cubins.NVCC:
+        assert cubins.compile_source(source, "sm_90")
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,9 @@ def load(source, launch_axes, checked=True):
     code = source[source.index(KERNELS_START) :]
     code = re.sub(r"__shared__ (alignas\(\d+\) )?(.*);", r"\1static \2 = {};", code)
     for name, tags in launch_axes.items():
-        axes = "".join(tag[-1].upper() if tag.startswith("block") else tag[-1] for tag in tags)
+        axes = "".join(
+            tag[-1].upper() if tag.startswith("block") else tag[-1] for tag in tags if "Idx" in tag
+        )
         code += f'\nEXPORT({name}, "{axes}")'
     options = ["-O1", "-fsanitize=thread,alignment,bounds"] if checked else ["-O2"]
     options += ["-include", _HERE / "language.h", "-fno-strict-aliasing", "-w", "-nodefaultlibs"]

@@ -171,6 +171,25 @@ UNCHECKED void Mma(void* sums, uint a0, uint a1, uint a2, uint a3, uint b0, uint
   }
 }
 
+// `ldmatrix` of four squares. Each thread offers one line of one square.
+template <bool transposing>
+UNCHECKED void ShareSquares(void* words, const Offer& line) {
+  const Offer* warp = Exchange(line);
+  for (int half = 0; half < 8; ++half) {
+    const int down = Lane() / 4, across = Lane() % 4 * 2 + half % 2;
+    const auto* from = (const ushort*)warp[half / 2 * 8 + (transposing ? across : down)].words;
+    static_cast<ushort*>(words)[half] = from[transposing ? down : across];
+  }
+}
+
+template <bool transposing>
+void LoadSquares(void* words, void* vector) {
+  Offer line{};
+  const Vector<16> read = *static_cast<Vector<16>*>(vector);
+  __builtin_memcpy(line.words, &read, sizeof read);
+  ShareSquares<transposing>(words, line);
+}
+
 template <class T>
 struct Unpack {
   UNCHECKED static T From(const Any& arg) {
@@ -193,6 +212,9 @@ void Call(void (*kernel)(Params...), const Any* args) {
 
 }  // namespace emulated
 
+#define tvmx_load_squares emulated::LoadSquares<false>
+#define tvmx_load_squares_transposed emulated::LoadSquares<true>
+#define tvmx_wait_for_last_launch() true
 #define tvmx_mma_f16 emulated::Mma<half>
 #define tvmx_mma_bf16 emulated::Mma<nv_bfloat16>
 #define tvmx_mma_tf32 emulated::Mma<emulated::Tf32>

@@ -59,6 +59,7 @@ def phases(target: Target, precision: Precision = "float32") -> list[Phase]:
             transform.MarkElementwise(),
             FoldKernels(cpu.build_for_host),
             *backend.before_fusion,
+            transform.SelectInShapes(),
             transform.FuseOps(),
             transform.FuseTIR(),
             # Joins the regions again.

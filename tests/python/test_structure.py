@@ -65,6 +65,16 @@ def test_a_closure_whose_parameter_has_a_captured_shape(shape):
     assert_array_equal(half, [2, 2, 2])
 
 
+def test_fusion_after_a_pool_whose_extent_is_a_choice():
+    def body(x, scale):
+        pooled = op.nn.max_pool2d(x, [1, 1], [2, 1], ceil_mode=True)
+        return op.add(op.multiply(pooled, scale), scale)
+
+    function = compiled(module_of(body, symbolic(1, 2, "n", 3), symbolic(3)))
+    for x in (floats(1, 2, n, 3) for n in (4, 5)):
+        assert_allclose(function(x, X[:3]), x[:, :, ::2] * X[:3] + X[:3], atol=1e-6)
+
+
 def test_recursive_closure_that_captures_a_symbol():
     @I.ir_module
     class Module:

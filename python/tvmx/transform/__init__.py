@@ -2,6 +2,7 @@
 
 from tvmx.legalize import LegalizeOps, ResolveShapes
 from tvmx.transform.check_cpu import CheckCpu
+from tvmx.transform.choices_in_shapes import SelectInShapes
 from tvmx.transform.closure_shapes import DetachClosureShapes
 from tvmx.transform.compile_kernels import CompileKernels
 from tvmx.transform.isolate_writes import IsolateWrites
@@ -38,5 +39,6 @@ __all__ = [
     "ReshapeToView",
     "ResolveShapes",
     "ScopeStorage",
+    "SelectInShapes",
     "SimplifyGraph",
 ]

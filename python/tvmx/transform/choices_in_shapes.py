@@ -1,4 +1,4 @@
-"""Restates the choices in extents, such as that of a pool with `ceil_mode`, for TVM's FuseOps."""
+"""Restates the choices in extents, such as that of a pool with `ceil_mode`."""
 
 import tvm_ffi
 from tvm import IRModule, ir, relax, tirx
@@ -9,16 +9,31 @@ from tvmx.kernel.walk import nodes
 
 
 def SelectInShapes() -> Pass:
-    """Turn `if_then_else` on symbols into `Select`. FuseOps would take it for a Relax call."""
+    """Turn `if_then_else` on symbols into `Select`.
+
+    FuseOps would take it for a Relax call, and TVM cannot size a GPU's workspace by it.
+    """
 
     def run(mod: IRModule, _: PassContext) -> IRModule:
         result = mod.clone()
         for name, function in mod.functions_items():
             if isinstance(function, relax.Function):
                 result[name] = tvm_ffi.structural_map(function, (ir.Call, _as_select))
+            elif isinstance(function, tirx.PrimFunc):
+                result[name] = _with_extents_restated(function)
         return result
 
     return module_pass(run, opt_level=0, name="tvmx.SelectInShapes")
+
+
+def _with_extents_restated(kernel: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Its other choices may guard a read."""
+    choices = set(map(tvm_ffi.StructuralKey, nodes([param.ty for param in kernel.params], ir.Call)))
+
+    def restated(call: ir.Call) -> ir.Expr:
+        return _as_select(call) if tvm_ffi.StructuralKey(call) in choices else call
+
+    return tvm_ffi.structural_map(kernel, (ir.Call, restated)) if choices else kernel
 
 
 def _as_select(call: ir.Call) -> ir.Expr:

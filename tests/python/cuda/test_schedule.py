@@ -141,6 +141,15 @@ def test_workspaces_follow_a_broadcast_at_run_time():
     np.testing.assert_allclose(weights, softmax(x + y), rtol=1e-5)
 
 
+def test_workspaces_follow_a_pool_whose_extent_is_a_choice():
+    def body(x):
+        return op.nn.softmax(op.negative(op.nn.max_pool2d(x, [1, 1], [2, 1], ceil_mode=True)), 2)
+
+    x = floats(1, 2, 5, 3)
+    got = emulator.compiled(module_of(body, symbolic(1, 2, "n", 3)))(x)
+    np.testing.assert_allclose(got, softmax(-x[:, :, ::2], 2), rtol=1e-5)
+
+
 @pytest.mark.parametrize("bad", [5, -6])
 def test_an_index_out_of_range_raises(bad):
     params = symbolic(5, 4), symbolic("n", dtype="int32")

@@ -214,8 +214,12 @@ class Builder(StatementBuilder):
         return _allocation(count, dtype, name, "local")
 
 
+def per_vector(dtype: str) -> int:
+    return VECTOR_BYTES // DataType(dtype).itemsize
+
+
 def has_vectors(dtype: str, count: int) -> bool:
-    fits = 1 < count <= VECTOR_BYTES // DataType(dtype).itemsize
+    fits = 1 < count <= per_vector(dtype)
     return fits and dtype in ("float32", "float16", "bfloat16", "int32", "uint32")
 
 

@@ -28,7 +28,7 @@ MIN_STEPS_PER_PART = 16
 # A reduction of at most so many terms is written out, so that all its reads start at once.
 MAX_WINDOW = 64
 # With so many blocks on each core, memory is busy even if each thread reads on its own.
-RESIDENT_BLOCKS = 4
+SATURATING_BLOCKS = 4
 # A symbolic reduction with only a few results is planned as if it were this long.
 LONG_REDUCTION = 2**18
 
@@ -45,7 +45,7 @@ def emit_nest(b: Builder, nest: Nest) -> str:
     along = None if along_memory else largest_load(nest, nest.reduction.term)
     lanes = spread(b, nest, nest.axes, along).lanes
     jobs, items = outputs // lanes, estimate(length) // _terms(b, nest, lanes).lanes
-    enough = b.gpu.cores * b.threads * (1 if items <= MAX_WINDOW else RESIDENT_BLOCKS * lanes)
+    enough = b.gpu.cores * b.threads * (1 if items <= MAX_WINDOW else SATURATING_BLOCKS * lanes)
     if estimate(length) < COALESCED or (outputs >= enough and not along_memory):
         return emit_by_thread(b, nest)
     teams = teams_for(b, jobs, items // ITEMS_PER_MEMBER, along_memory, lanes)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tvm import DataType, ir, tirx
 
-from tvmx.cuda.builder import THREADS, VECTOR_BYTES, Builder
+from tvmx.cuda.builder import THREADS, Builder, per_vector
 from tvmx.cuda.evaluate import Run, is_contiguous, largest_load
 from tvmx.cuda.spread import Spread, spread
 from tvmx.cuda.tiles import Panel
@@ -96,12 +96,10 @@ def stage(
     """`axes` and `extents` are those of the panel's lines, and of its depth."""
     load, dtype = largest_load(nest, value), str(shared.ty.dtype.dtype)
     along_depth = reads_along_depth(b, nest, value, axes[0])
-    per_vector = VECTOR_BYTES // DataType(dtype).itemsize
-    is_whole = extents[0] % per_vector == 0
-    lines = spread(
-        b, nest, axes[0], load if is_whole and not along_depth else None, per_vector, value
-    )
-    depth = spread(b, nest, axes[1], load if along_depth else None, per_vector, value)
+    lanes = per_vector(dtype)
+    is_whole = extents[0] % lanes == 0
+    lines = spread(b, nest, axes[0], load if is_whole and not along_depth else None, lanes, value)
+    depth = spread(b, nest, axes[1], load if along_depth else None, lanes, value)
     shape = extents[0] // lines.lanes, extents[1] // depth.lanes
     count = -(-shape[0] * shape[1] // THREADS) * lines.lanes * depth.lanes
     held = b.registers(count, dtype, "held")

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tvm import DataType, ir, tirx
+from tvm import ir, tirx
 from tvm.backend.cuda.op import cuda_func_call
 
-from tvmx.cuda.builder import THREADS, VECTOR_BYTES, Builder
+from tvmx.cuda.builder import THREADS, Builder, per_vector
 from tvmx.cuda.tiles import Panel, Results, Tile
 from tvmx.kernel.index import Index, as_expr
 
@@ -120,10 +120,9 @@ class MmaTile(Tile):
 
 def mma_tiles(dtype: str, along_depth: tuple[bool, bool]) -> Iterator[MmaTile]:
     """`along_depth` says how the operands lie in global memory."""
-    per_vector = VECTOR_BYTES // DataType(dtype).itemsize
-    layouts = along_depth if per_vector == SQUARE else (True, True)  # only halves transpose
+    layouts = along_depth if per_vector(dtype) == SQUARE else (True, True)  # only halves transpose
     for (rows, columns), loads in itertools.product(_SHAPES, (1, 2, 4, 8)):
-        yield MmaTile(rows, columns, loads * LOADED * per_vector, dtype, layouts)
+        yield MmaTile(rows, columns, loads * LOADED * per_vector(dtype), dtype, layouts)
 
 
 def _address(buffer: ir.Var, index: Index) -> ir.Expr:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tvm import DataType, ir, tirx
 
-from tvmx.cuda.builder import THREADS, VECTOR_BYTES, Builder
+from tvmx.cuda.builder import THREADS, Builder, per_vector
 from tvmx.cuda.evaluate import LANES
 from tvmx.kernel.index import Index, as_expr
 
@@ -56,7 +56,7 @@ class Tile(ABC):
 
     @property
     def per_vector(self) -> int:
-        return VECTOR_BYTES // DataType(self.dtype).itemsize
+        return per_vector(self.dtype)
 
     @property
     def shared_size(self) -> int:

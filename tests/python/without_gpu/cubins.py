@@ -17,14 +17,13 @@ NO_NVCC = "there is no nvcc on PATH or in /usr/local/cuda/bin"
 TVM_OPTIONS = ("-O3", "--use_fast_math", "--ptxas-options=-v,--register-usage-level=10")
 
 _USAGE = re.compile(
-    r"properties for (\w+)\n\s*(\d+) bytes stack frame, (\d+) bytes spill stores.*\n.*Used (\d+)"
+    r"properties for (\w+)\n\s*\d+ bytes stack frame, (\d+) bytes spill stores.*\n.*Used (\d+)"
 )
 
 
 @dataclass(frozen=True)
 class Kernel:
     name: str
-    stack_bytes: int
     spilled_bytes: int
     registers: int
 

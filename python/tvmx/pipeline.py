@@ -16,7 +16,7 @@ from tvmx.transform.fold_kernels import FoldKernels
 
 
 def phases(target: Target, precision: Precision = "float32") -> list[Phase]:
-    backend = backend_for(target)
+    backend = backend_for(target, precision)
     return [
         Phase(
             "normalize",
@@ -47,6 +47,7 @@ def phases(target: Target, precision: Precision = "float32") -> list[Phase]:
         ),
         Phase(
             "legalize",
+            *backend.before_legalizing,
             transform.LegalizeOps(),
             # Lowerings leave aliases and tuples, which would stand between kernels.
             transform.FormDataflow(),
@@ -104,9 +105,9 @@ def _drop_needless_kernels() -> list[Pass]:
     return [transform.ReshapeToView(), stock.DeadCodeElimination()]
 
 
-def backend_for(target: Target) -> Backend:
+def backend_for(target: Target, precision: Precision = "float32") -> Backend:
     if target.kind.name == "llvm":
-        return cpu.backend(target)
+        return cpu.backend(target, precision)
     if "gpu" in target.keys:
         return cuda.backend(target)
     return Backend()

@@ -48,7 +48,7 @@ class Builder(StatementBuilder):
         self.choices = choices or Choices()
         self.read_once: set[Tensor] = set()  # inputs with one access, free to change layout
         self.constants: set[Tensor] = set()  # those of them that are known at compile time
-        self.paired: set[Tensor] = set()  # copies in bfloat16 that only a dot product reads
+        self.paired: set[Tensor] = set()  # left operands that a dot product reads as bfloat16
         self.repacked: dict[Tensor, Repacked] = {}
         self._threads: Index | None = None
         self._prologue: list[tirx.Stmt] = []

@@ -61,8 +61,7 @@ class Contraction:
     @property
     def has_few_rows(self) -> bool:
         """Whether it takes as long as reading its right operand does."""
-        rows = self.nest.size(self.rows)
-        return isinstance(rows, int) and rows <= FEW_ROWS
+        return is_few(self.nest.size(self.rows))
 
     @property
     def steps(self) -> Index:
@@ -148,6 +147,10 @@ class Contraction:
             point.store_output()
 
         for_vectors(b, width, lanes, finish, is_ragged(self.columns, lanes.count))
+
+
+def is_few(rows: Index) -> bool:
+    return isinstance(rows, int) and rows <= FEW_ROWS
 
 
 def as_contraction(nest: Nest) -> Contraction | None:

@@ -84,9 +84,10 @@ class Point:
         return self._narrow(expr, self._apply(expr, args, "float32"))
 
     def _narrow(self, expr: ir.Expr, value: ir.Expr) -> ir.Expr:
-        """The CPU's own rounding drops subnormals, so only what a dot product reads may get it."""
+        """The CPU's own rounding drops subnormals, so only what a dot product may read gets it."""
         b, nest = self.b, self.nest
-        if nest.output.tensor in b.paired and value.ty.dtype.lanes == b.cpu.lanes():
+        is_operand = nest.output.tensor in b.paired or b.may_pair("float32")
+        if is_operand and value.ty.dtype.lanes == b.cpu.lanes():
             last_steps = subexpressions(nest.values[nest.value])
             if any(map(expr.same_as, last_steps)):
                 return b.let(round_operand(value))

@@ -11,12 +11,12 @@ from tvmx.cpu.bfloat16 import BFLOAT16
 from tvmx.cpu.builder import Builder, Repacked
 from tvmx.cpu.choices import Choices
 from tvmx.cpu.contraction import Contraction
-from tvmx.cpu.evaluate import lanes_for
 from tvmx.cpu.gemm import emit_gemm
 from tvmx.cpu.generic import emit_nest, emit_rows, row_axes
 from tvmx.cpu.operands import plan_with_operands
 from tvmx.cpu.pairs import with_definitions
-from tvmx.cpu.winograd import as_window, emit_winograd, plan_for
+from tvmx.cpu.winograd import emit_winograd
+from tvmx.cpu.winograd_choice import Convolution, choose_winograd
 from tvmx.kernel.nest import Nest
 from tvmx.kernel.precision import precision_of
 from tvmx.kernel.report import with_report
@@ -49,7 +49,7 @@ def generate(
     kernel = read_stages(func)
     _check_types(func, kernel)
     b = Builder(cpu, Choices(decisions), precision_of(func))
-    nests, products = plan_with_operands(kernel, b.may_pair)
+    nests, products, convolution = _plan(b, kernel)
     for tensor in kernel.tensors.values():
         if tensor.param is not None:
             b.declare(tensor)
@@ -58,11 +58,13 @@ def generate(
     b.constants = {tensor for tensor in b.read_once if tensor.param in constants}
     b.paired = {c.stored_left.tensor for c in products.values() if c.paired}
 
-    templates, rule = _emit(b, nests, products)
+    templates, rule = (
+        ([emit_winograd(b, convolution)], "") if convolution else _emit(b, nests, products)
+    )
     repacked = {t.param: packed for t, packed in b.repacked.items() if t.param is not None}
     params = [repacked[i].param if i in repacked else param for i, param in enumerate(func.params)]
     body = b.finish()
-    if cpu.bfloat16_dot and b.paired:
+    if cpu.bfloat16_dot and (b.paired or b.may_pair("float32")):
         body = with_definitions(body, cpu.bfloat16_dot, cpu.lanes())
     result = tirx.PrimFunc(params, body, func.ret_type, func.attrs)
     if templates:
@@ -80,6 +82,19 @@ def _check_types(func: tirx.PrimFunc, kernel: StagedKernel) -> None:
         raise NotStagedError("it has a running value or a scalar parameter in bfloat16")
 
 
+def _plan(
+    b: Builder, kernel: StagedKernel
+) -> tuple[list[Nest], dict[Nest, Contraction], Convolution | None]:
+    """Winograd's transforms would magnify the error of bfloat16, so they stay in float32."""
+    nests, products = plan_with_operands(kernel, b.may_pair)
+    if [len(c.reduction.axes) for c in products.values()] != [3]:
+        return nests, products, None
+    paired = any(c.paired for c in products.values())
+    plain = plan_with_operands(kernel, lambda _: False) if paired else (nests, products)
+    convolution = choose_winograd(b, *plain, direct_speed=1 + paired)
+    return (*plain, convolution) if convolution else (nests, products, None)
+
+
 def _emit(
     b: Builder, nests: Sequence[Nest], products: Mapping[Nest, Contraction]
 ) -> tuple[list[str], str]:
@@ -90,8 +105,6 @@ def _emit(
     if not wants_tiles and (shared := row_axes(b, nests)):
         emit_rows(b, nests, shared)
         return [], "row by row"
-    if len(products) == 1 and (detail := _try_winograd(b, nests, *products.values())):
-        return [detail], ""
     templates, total = [], 0 if products else sum(nest.work() for nest in nests)
     for nest in nests:
         if nest.output.tensor.param is None:
@@ -103,21 +116,6 @@ def _emit(
             is_a_pass = nest.work() * _LIGHTEST_PASS >= total
             emit_nest(b, nest, {}, max(nest.work(), total * is_a_pass))
     return templates, "nest by nest"
-
-
-def _try_winograd(b: Builder, nests: Sequence[Nest], c: Contraction) -> str | None:
-    """The template takes a kernel that is one convolution, and perhaps its padding."""
-    window = as_window(c)
-    if window is None or (plan := plan_for(b, window)) is None or nests[-1] is not c.nest:
-        return None
-    if len(nests) == 1:
-        return emit_winograd(b, window, plan, None)
-    padding, image = nests[0], window.image.tensor
-    is_padding = padding.output.tensor is image and image.param is None and not padding.reduction
-    reads = sum(load.tensor is image for load in c.nest.loads())
-    if len(nests) == 2 and is_padding and reads == 1 and lanes_for(b, padding).count > 1:
-        return emit_winograd(b, window, plan, padding)
-    return None
 
 
 def _has_weights(b: Builder, c: Contraction) -> bool:

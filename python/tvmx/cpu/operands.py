@@ -6,7 +6,7 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tvmx.cpu.bfloat16 import BFLOAT16
-from tvmx.cpu.contraction import Contraction, as_contraction, unwidened
+from tvmx.cpu.contraction import Contraction, as_contraction, is_few, unwidened
 from tvmx.kernel.axes import is_ragged
 from tvmx.kernel.index import Index, as_expr, ceil_div, estimate, same
 from tvmx.kernel.inline import plan_nests
@@ -15,6 +15,10 @@ from tvmx.kernel.stages import Stage, StagedKernel, Tensor, dtype_of
 
 # With less depth or fewer columns, rounding the left operand costs more than pairs save.
 MIN_PAIRED_EXTENT = 16
+
+
+def pairs_pay(rows: Index, columns: Index, depth: Index) -> bool:
+    return not is_few(rows) and min(estimate(columns), estimate(depth)) >= MIN_PAIRED_EXTENT
 
 
 def plan_with_operands(
@@ -62,19 +66,21 @@ class _Editor:
     def pair(self, c: Contraction) -> Tensor | None:
         """Round the left operand, if its last dimension is one of the depth's. Make that even."""
         stage, left, right = self._parts(c)
-        axis, extent = left.indices[-1], self.kernel.tensors[left.source].shape[-1]
+        tensor = self.kernel.tensors[left.source]
+        axis, extent = left.indices[-1], tensor.shape[-1]
         if not (isinstance(axis, ir.Var) and same(stage.reduced.get(axis, -1), extent)):
             return None
-        worthwhile = min(map(estimate, (extent, c.columns))) >= MIN_PAIRED_EXTENT
         dims = [dim for dim, index in enumerate(right.indices) if index.same_as(axis)]
-        if not worthwhile or c.has_few_rows or len(dims) != 1:
+        if not pairs_pay(c.nest.size(c.rows), c.columns, extent) or len(dims) != 1:
             return None
         even = extent
         if is_ragged(extent, 2):
             even = ceil_div(extent, 2) * 2
             right = self._copy(stage, right, dtype_of(right), {dims[0]: (extent, even)})
         grown = {} if even is extent else {len(left.indices) - 1: (extent, even)}
-        rounded = self._copy(stage, left, BFLOAT16, grown)
+        is_given = all(other.tensor is not tensor for other in self.kernel.stages)
+        is_ready = is_given and tensor.dtype == BFLOAT16 and not grown
+        rounded = left if is_ready else self._copy(stage, left, BFLOAT16, grown)
         self._replace(stage, rounded, right, stage.reduced | {axis: even})
         return self.kernel.tensors[rounded.source]
 

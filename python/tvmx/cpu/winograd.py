@@ -5,14 +5,11 @@ save. So the plain weights are read, and transformed a piece at a time in the fi
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tvm import ir, tirx
 
 from tvmx.cpu import vectors
 from tvmx.cpu.builder import Builder
-from tvmx.cpu.choices import Choices
-from tvmx.cpu.contraction import Contraction
 from tvmx.cpu.evaluate import Point
 from tvmx.cpu.panels import pack_constant, pack_panel
 from tvmx.cpu.tile import (
@@ -20,13 +17,11 @@ from tvmx.cpu.tile import (
     Place,
     Product,
     Stream,
-    Tile,
-    best_tiles,
     multiply,
     rows_in_tile,
-    tiles_for,
 )
 from tvmx.cpu.vectors import Lanes
+from tvmx.cpu.winograd_choice import Convolution
 from tvmx.cpu.winograd_transforms import (
     OUTPUTS,
     POINTS,
@@ -46,103 +41,18 @@ from tvmx.kernel.index import (
     is_static,
     least,
     product,
-    same,
 )
-from tvmx.kernel.nest import Access, Nest, copy_nest
-from tvmx.target import Cpu
-
-# With fewer channels, the transforms cost more than the products save.
-MIN_CHANNELS = 32
-# In patches. Below the first, transforming the filters again costs more than leaving the cache.
-GOOD_BLOCK, MAX_BLOCK = 25, 42
-MIN_THREAD_BLOCK = 16
-FLOAT = 4  # bytes
-MIN_CHUNK = 16  # channels
 
 
-@dataclass(frozen=True)
-class Window:
-    """A contraction that slides 3x3 taps over a channels-last image, one step at a time."""
-
-    c: Contraction
-    image: Access
-    channel: ir.Var
-    taps: tuple[ir.Var, ir.Var]
-    axes: tuple[ir.Var, ir.Var]  # the output's height and width
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A `block` of patches meets each panel of filters, a `chunk` of channels at a time."""
-
-    tile: Tile
-    block: int
-    chunk: int
-
-    def __str__(self) -> str:
-        return f"tile {self.tile}, {self.block} patches to a block, {self.chunk} channels a turn"
-
-
-def as_window(c: Contraction) -> Window | None:
-    nest, image = c.nest, c.left_in_place()
-    if c.dtype != "float32" or c.paired:
-        return None
-    if image is None or c.batch or len(image.coords) != 4 or len(c.reduction.axes) != 3:
-        return None
-    *taps, last = c.depth_axes()
-    if len(c.rows) < 2 or not all(is_static(nest.extents[tap], TAPS) for tap in taps):
-        return None
-    *outer, height, width = c.rows
-    expected = [*(outer or [0]), height + taps[0], width + taps[1], last]
-    if len(expected) != 4 or not all(map(same, image.coords, expected)):
-        return None
-    return Window(c, image, last, (taps[0], taps[1]), (height, width))
-
-
-def choose_plan(
-    cpu: Cpu, choices: Choices, images: int, height: int, width: int, inputs: int, outputs: int
-) -> Plan | None:
-    """Return how to run a convolution, or None if the direct way takes fewer cycles."""
-    patches = images * -(-height // OUTPUTS) * -(-width // OUTPUTS)
-    if min(inputs, outputs) < MIN_CHANNELS or inputs % cpu.lanes():
-        return None
-    # Each block transforms the filters again, which costs about as much as three more patches.
-    pays = POINTS**2 * (patches + 3) <= 0.7 * TAPS**2 * images * height * width
-    if choices.pick("algorithm", ("winograd", "direct")[:: 1 if pays else -1]) == "direct":
-        return None
-    patch_bytes = POINTS**2 * (inputs + 2 * cpu.lanes()) * FLOAT  # its inputs and its sums
-    most = min(max(cpu.l2_bytes * 2 // 3 // patch_bytes, GOOD_BLOCK), MAX_BLOCK)
-    blocks = -(-patches // most)
-    if patches >= MIN_THREAD_BLOCK * cpu.cores:
-        blocks = -(-blocks // cpu.cores) * cpu.cores
-    block = choices.pick_count("patches to a block", -(-patches // blocks), min(patches, 128))
-    # A chunk of plain filters and one row of transformed ones must stay in the first-level cache.
-    room = cpu.l1_bytes * 2 // 3 // ((TAPS**2 + POINTS) * FLOAT)
-    narrow = (t for t in tiles_for(cpu) if t.vectors <= 2 or t.columns * MIN_CHUNK <= room)
-    tile = choices.pick("tile", best_tiles(narrow, block, outputs))
-    sizes = range(cpu.lanes(), max(room // tile.columns, MIN_CHUNK) + 1, cpu.lanes())
-    return Plan(tile, block, max(size for size in sizes if inputs % size == 0))
-
-
-def plan_for(b: Builder, window: Window) -> Plan | None:
-    nest = window.c.nest
-    if not is_static(inputs := nest.extents[window.channel]):
-        return None
-    images = nest.size(window.c.rows[:-2])
-    extents = (images, *(nest.extents[axis] for axis in window.axes), inputs, window.c.columns)
-    return choose_plan(b.cpu, b.choices, *map(estimate, extents))
-
-
-def emit_winograd(b: Builder, window: Window, plan: Plan, padding: Nest | None) -> str:
-    """Emit a convolution. The nest that pads its image is read in place, and never emitted."""
-    source = padding or copy_nest(window.image.tensor, range(4))
-    _Winograd(b, window, plan, source).emit()
-    return f"winograd: {plan}{window.c.note(b)}"
+def emit_winograd(b: Builder, convolution: Convolution) -> str:
+    _Winograd(b, convolution).emit()
+    return f"winograd: {convolution.plan}{convolution.window.c.note(b)}"
 
 
 class _Winograd:
-    def __init__(self, b: Builder, window: Window, plan: Plan, source: Nest) -> None:
-        self.b, self.window, self.plan, self.source = b, window, plan, source
+    def __init__(self, b: Builder, convolution: Convolution) -> None:
+        window, plan = convolution.window, convolution.plan
+        self.b, self.window, self.plan, self.source = b, window, plan, convolution.source
         self.c, self.tile, self.lanes = window.c, plan.tile, Lanes(plan.tile.lanes)
         nest = self.c.nest
         self.channels = estimate(nest.extents[window.channel])

@@ -5,11 +5,9 @@ from hypothesis import strategies as st
 from tvm import relax
 from tvm.relax import op
 
-from cpu_cases import TARGETS, check, convolve, methods, on_every_isa, quick
+import tvmx
+from cpu_cases import TARGETS, check, convolve, methods, module_for, on_every_isa, quick
 from executing import floats
-from tvmx.cpu.choices import Choices
-from tvmx.cpu.winograd import choose_plan
-from tvmx.target import ISAS, Cpu
 
 CONVOLUTIONS = {1: op.nn.conv1d, 2: op.nn.conv2d, 3: op.nn.conv3d}
 
@@ -69,13 +67,15 @@ def test_winograd_spreads_no_nan_or_infinity():
     assert "winograd" in methods(check_layer(x, floats(32, 32, 3, 3), padding=1))
 
 
-@pytest.mark.parametrize("isa", ISAS, ids=lambda isa: isa.name)
-def test_winograd_is_chosen_where_it_saves_work(isa):
-    cpu = Cpu(isa, 4)
-    plan = choose_plan(cpu, Choices(), 1, 28, 28, 96, 128)
-    assert 96 % plan.chunk == 0
-    assert choose_plan(cpu, Choices(), 1, 28, 28, 3, 128) is None
-    assert choose_plan(cpu, Choices(), 1, 2, 2, 512, 512) is None
+@pytest.mark.parametrize("mcpu", ["x86-64", "haswell", "znver5"])
+@pytest.mark.parametrize(
+    ("channels", "size", "method"), [(96, 28, "winograd"), (3, 28, "gemm"), (128, 2, "gemm")]
+)
+def test_winograd_is_chosen_where_it_saves_work(mcpu, channels, size, method):
+    weights = relax.const(floats(128, channels, 3, 3))
+    mod = module_for(lambda x: op.nn.conv2d(x, weights, 1, 1), [floats(1, channels, size, size)])
+    reports = tvmx.explain(mod, {"kind": "llvm", "mcpu": mcpu})
+    assert any(report.detail.startswith(method) for report in reports)
 
 
 def test_groups_use_the_register_tile():

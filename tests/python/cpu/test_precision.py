@@ -55,6 +55,38 @@ def test_a_padded_convolution(channels, stride):
     check(lambda x: op.nn.conv2d(x, relax.const(w), stride, 1), [x], expected, "in bfloat16")
 
 
+def test_a_large_image_keeps_winograd_in_float32():
+    x, w = floats(1, 32, 28, 28), floats(32, 32, 3, 3)
+    expected = convolve(x, w, padding=1)
+    check(lambda x: op.nn.conv2d(x, relax.const(w), 1, 1), [x], expected, "turn, in float32")
+
+
+@pytest.mark.parametrize("dynamic", [(), (70,)])
+def test_a_producer_rounds_for_its_product_and_the_residual_stays_float32(dynamic):
+    # Small integers sum exactly, so the reference rounds the same numbers.
+    x, up = np.round(floats(70, 64) * 9) + 2.0**-10, np.round(floats(64, 96) * 9)
+    x, down = x.astype("float32"), floats(96, 64) * 2.0**-10
+
+    def body(x):
+        return op.matmul(op.nn.relu(op.matmul(x, relax.const(up))), relax.const(down)) + x
+
+    expected = rounded(np.maximum(rounded(x) @ up, 0)) @ rounded(down) + x
+    check(body, [x], expected, "in bfloat16", dynamic=dynamic)
+    reports = tvmx.explain(module_for(body, [x], dynamic), WITH_DOT, precision="bfloat16")
+    assert any(report.name.endswith("relu_astype1") for report in reports), reports
+
+
+def test_a_depthwise_convolution_rounds_for_a_pointwise_one():
+    x, taps = np.round(floats(1, 34, 31, 31) * 20), np.round(floats(34, 1, 3, 3) * 20)
+    w = floats(40, 34, 1, 1)
+
+    def body(x):
+        return op.nn.conv2d(op.nn.conv2d(x, relax.const(taps), groups=34), relax.const(w), 2)
+
+    expected = convolve(rounded(convolve(x, taps, groups=34)), rounded(w), 2)
+    check(body, [x], expected, "in bfloat16")
+
+
 @pytest.mark.parametrize("dynamic", [(), (45,)])
 def test_attention_stays_one_kernel(dynamic):
     q, k, v = floats(3, 29, 18), floats(3, 45, 18), floats(3, 45, 22)

@@ -152,7 +152,12 @@ struct PrimFunc : BaseFunc {
 
   static inline const Global kHasReshapePattern{"relax.analysis.has_reshape_pattern"};
   // Whether some block copies the first buffer to the last in order. The body must be a block.
-  bool HasReshapePattern() const { return kHasReshapePattern(*this).To<bool>(); }
+  // On some symbolic shapes TVM's proof fails a check of its own, and then nothing is proved.
+  bool HasReshapePattern() const {
+    bool is_proved = false;
+    Throws("InternalError", [&] { is_proved = kHasReshapePattern(*this).To<bool>(); });
+    return is_proved;
+  }
 
   static inline const Global kBufferHomes{"s_tir.analysis.detect_buffer_access_lca"};
   // A map from each buffer to the loop or block into which lowering may move its allocation.

@@ -75,6 +75,17 @@ def test_fusion_after_a_pool_whose_extent_is_a_choice():
         assert_allclose(function(x, X[:3]), x[:, :, ::2] * X[:3] + X[:3], atol=1e-6)
 
 
+def test_a_lone_reshape_that_tvm_cannot_analyse():
+    def body(x):
+        padded = op.nn.pad(x, [0, 0, 1, 1, *[0] * 10])
+        return op.reshape(op.cumsum(padded, 0), (2, (x.ty.shape[1] + 2) * 2, 18, 18))
+
+    x = floats(2, 3, 2, 9, 2, 1, 18)
+    expected = np.pad(x, [(0, 0), (1, 1), *[(0, 0)] * 5]).cumsum(0).reshape(2, 10, 18, 18)
+    mod = module_of(lambda x: op.cumsum(body(x), 0), symbolic(2, "n", *x.shape[2:]))
+    assert_allclose(compiled(mod)(x), expected.cumsum(0), atol=1e-6)
+
+
 def test_recursive_closure_that_captures_a_symbol():
     @I.ir_module
     class Module:

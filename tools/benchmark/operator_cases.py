@@ -13,11 +13,21 @@ _NUMBERS = ("float32", "float64", "int32", "int64")
 
 
 @dataclass(frozen=True)
+class Weights:
+    """A constant that is too large to spell out."""
+
+    array: np.ndarray
+
+    def __str__(self) -> str:
+        return f"weights{list(self.array.shape)}"
+
+
+@dataclass(frozen=True)
 class Case:
     family: str
     op: str
     # An array is an input, a list is a constant, and None is left out.
-    operands: tuple[np.ndarray | list[Any] | None, ...]
+    operands: tuple[np.ndarray | list[Any] | Weights | None, ...]
     attributes: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -36,9 +46,9 @@ class Case:
             ],
             [helper.make_empty_tensor_value_info(name) for name in outputs],
             [
-                numpy_helper.from_array(np.array(x), name)
+                numpy_helper.from_array(x.array if isinstance(x, Weights) else np.array(x), name)
                 for name, x in zip(names, self.operands, strict=True)
-                if isinstance(x, list)
+                if isinstance(x, list | Weights)
             ],
         )
         model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)])
@@ -64,7 +74,7 @@ def _indices(limit: int, *shape: int) -> np.ndarray:
 def cases() -> Iterator[Case]:
     for family in (
         *(pooling, resize, reduction, transpose, gather, scatter),
-        *(sort, scan, elementwise, copy, normalization, matmul),
+        *(sort, scan, elementwise, copy, normalization, matmul, convolution),
     ):
         for op, operands, attributes in family():
             yield Case(family.__name__, op, tuple(operands), attributes)
@@ -200,3 +210,20 @@ def matmul() -> Rows:
     yield "MatMul", [_data(1500, 2000), _data(2000, 1)], {}
     yield "MatMul", [_data(1000, 1000), _data(1000, 4)], {}
     yield "MatMul", [_data(500, 9, 11), _data(500, 11, 7)], {}
+
+
+def convolution() -> Rows:
+    """Layers that the benchmark's models lack. Each pays for its own changes of layout."""
+    for image, filters, attributes in (
+        ((1, 128, 56, 56), (128, 4, 3, 3), {"group": 32}),
+        ((1, 64, 56, 56), (128, 1, 3, 3), {"group": 64}),
+        ((1, 64, 160, 160), (3, 64, 3, 3), {}),
+        ((1, 32, 128, 128), (1, 32, 3, 3), {}),
+        ((1, 96, 40, 40), (96, 96, 3, 3), {"dilations": [2, 2]}),
+        ((1, 1, 300, 400), (1, 1, 5, 5), {}),
+        ((1, 64, 4, 32, 32), (144, 64, 1, 3, 3), {}),
+        ((1, 16, 24, 24, 24), (32, 16, 3, 3, 3), {}),
+        ((1, 1, 16000), (64, 1, 10), {"strides": [5]}),
+        ((1, 192, 300), (192, 1, 31), {"group": 192}),
+    ):
+        yield "Conv", [_data(*image), Weights(_data(*filters))], attributes

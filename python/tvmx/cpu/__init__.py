@@ -13,9 +13,10 @@ from tvmx.cpu.early_rounding import RoundOperandsEarly
 from tvmx.cpu.schedule import ScheduleKernels, schedule_kernel
 from tvmx.kernel.precision import Precision
 from tvmx.target import describe_cpu, resolve_target
-from tvmx.transform.convolution_layouts import channels_last, split_transposed_convolution
+from tvmx.transform.convolution_layouts import channels_last
 from tvmx.transform.fusion_patterns import fusion_patterns
 from tvmx.transform.native import FormDataflow
+from tvmx.transform.transposed_convolutions import split_transposed_convolution
 from tvmx.transform.widen_fusion import WidenFusion
 
 _FLOATS = ("bfloat16", "float16", "float32", "float64")

@@ -8,7 +8,7 @@ from tvm import ir, tirx
 from tvmx.cpu import vectors
 from tvmx.cpu.bfloat16 import BFLOAT16
 from tvmx.cpu.builder import Builder
-from tvmx.cpu.evaluate import Point, lanes_for
+from tvmx.cpu.evaluate import Point, lanes_for, repeated_places
 from tvmx.cpu.tile import Left, Tile, line_length, size_of
 from tvmx.cpu.vectors import Lanes, for_vectors
 from tvmx.kernel.axes import is_ragged, merge_axes, offset_of, origin, with_group_axis
@@ -153,12 +153,20 @@ def is_few(rows: Index) -> bool:
     return isinstance(rows, int) and rows <= FEW_ROWS
 
 
-def as_contraction(nest: Nest) -> Contraction | None:
-    """For a grouped convolution, the result's nest is a new one, with an axis for the groups."""
+def as_contraction(b: Builder, nest: Nest) -> Contraction | None:
+    """For a grouped convolution, the result's nest is a new one, with an axis for the groups.
+
+    Groups that fit several to a vector are left to the rule, which takes them side by side.
+    """
     if plain := _match(nest):
         return plain
     grouped = with_group_axis(nest, MIN_GROUP)
-    return _match(grouped) if grouped else None
+    if grouped is None or nest.reduction is None:
+        return None
+    loads, lanes = nest.loads(nest.reduction.term), lanes_for(b, nest)
+    if any(repeated_places(b, nest, load, nest.axes[-1], lanes) for load in loads):
+        return None
+    return _match(grouped)
 
 
 def unwidened(factor: ir.Expr) -> ir.Expr:

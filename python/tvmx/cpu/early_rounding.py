@@ -30,6 +30,8 @@ def RoundOperandsEarly() -> Pass:
             if not _is_paired_in_place(call):
                 return None
             left, right = call.args
+            if graph.definition(left) is left:
+                return None  # no kernel here makes it
             if left not in rounded:
                 rounded[left] = _rounded(graph, left)
             return graph.emit(with_args(call, [rounded[left], right], out_dtype="float32"))

@@ -147,6 +147,11 @@ class Point:
         lanes, buffer = self.lanes, self.b.memories[access.tensor].buffer
         stride = lane_stride(self.b, self.nest, access, self.axis, lanes)
         offset = offset_of(self.b, self.nest, access)
+        if stride is None and (
+            places := repeated_places(self.b, self.nest, access, self.axis, lanes)
+        ):
+            first = Point(self.b, self.nest, self.env).position(access)
+            return vectors.load_repeated(self.b, buffer, first, places)
         if stride is None:
             stride, position = 0, as_expr(self.position(access))  # the position is itself a vector
         elif lanes.count == 1 or self.axis in offset.strides:
@@ -251,15 +256,27 @@ def lane_stride(
     return nest.aligned_stride(offset, axis, lanes.count)
 
 
+def repeated_places(
+    b: Builder, nest: Nest, access: Access, axis: ir.Var, lanes: Lanes
+) -> list[int] | None:
+    """Where the lanes lie, if runs of them share an element and all are within one vector."""
+    offset = offset_of(b, nest, access)
+    if lanes.mask is not None or axis in offset.strides:
+        return None
+    places = nest.aligned_places(offset, axis, lanes.count)
+    return places if places and 0 <= min(places) < max(places) < lanes.count else None
+
+
 def gathers(b: Builder, nest: Nest, expr: ir.Expr, axis: ir.Var, lanes: Lanes) -> float:
     """How many of an expression's loads vectors along an axis scatter. A shuffle counts little."""
 
-    def cost(stride: Index | None) -> float:
+    def cost(load: Access) -> float:
+        stride = lane_stride(b, nest, load, axis, lanes)
         if not isinstance(stride, int):
-            return 1
+            return 0.1 if repeated_places(b, nest, load, axis, lanes) else 1
         return 0 if stride in (0, 1) else 0.1 if lanes.can_shuffle(stride) else 1
 
-    return sum(cost(lane_stride(b, nest, load, axis, lanes)) for load in nest.loads(expr))
+    return sum(map(cost, nest.loads(expr)))
 
 
 def output_lanes(b: Builder, nest: Nest, axis: ir.Var, extent: Index) -> Lanes:

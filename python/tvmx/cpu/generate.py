@@ -86,11 +86,11 @@ def _plan(
     b: Builder, kernel: StagedKernel
 ) -> tuple[list[Nest], dict[Nest, Contraction], Convolution | None]:
     """Winograd's transforms would magnify the error of bfloat16, so they stay in float32."""
-    nests, products = plan_with_operands(kernel, b.may_pair)
+    nests, products = plan_with_operands(b, kernel)
     if [len(c.reduction.axes) for c in products.values()] != [3]:
         return nests, products, None
     paired = any(c.paired for c in products.values())
-    plain = plan_with_operands(kernel, lambda _: False) if paired else (nests, products)
+    plain = plan_with_operands(b, kernel, may_pair=False) if paired else (nests, products)
     convolution = choose_winograd(b, *plain, direct_speed=1 + paired)
     return (*plain, convolution) if convolution else (nests, products, None)
 

@@ -1,11 +1,11 @@
 """Plans a kernel's nests so that each matrix product finds its left operand ready in memory."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from tvm import ir, tirx
 
 from tvmx.cpu.bfloat16 import BFLOAT16
+from tvmx.cpu.builder import Builder
 from tvmx.cpu.contraction import Contraction, as_contraction, is_few, unwidened
 from tvmx.kernel.axes import is_ragged
 from tvmx.kernel.index import Index, as_expr, ceil_div, estimate, same
@@ -22,17 +22,17 @@ def pairs_pay(rows: Index, columns: Index, depth: Index) -> bool:
 
 
 def plan_with_operands(
-    kernel: StagedKernel, may_pair: Callable[[str], bool]
+    b: Builder, kernel: StagedKernel, may_pair: bool = True
 ) -> tuple[list[Nest], dict[Nest, Contraction]]:
     """Return the nests, and the products among them that a template can take.
 
-    `may_pair` says whether operands of a type may be multiplied as pairs of bfloat16.
+    `may_pair` says whether operands may be multiplied as pairs of bfloat16, where the build allows.
     """
     nests = plan_nests(kernel)
     editor = _Editor(StagedKernel(dict(kernel.tensors), list(kernel.stages)))
     keep, paired = set(), set()
-    for c in filter(None, map(as_contraction, nests)):
-        pairs = all(may_pair(dtype_of(side)) for side in (c.left, c.right))
+    for c in filter(None, (as_contraction(b, nest) for nest in nests)):
+        pairs = may_pair and all(b.may_pair(dtype_of(side)) for side in (c.left, c.right))
         if pairs and c.dtype == "float32" and (rounded := editor.pair(c)):
             paired.add(rounded)
         elif dtype_of(c.left) != c.dtype:
@@ -47,7 +47,7 @@ def plan_with_operands(
         left = c.left_in_place()
         return left is not None and (left.tensor in paired or left.tensor.dtype == c.dtype)
 
-    matches = {nest: as_contraction(nest) for nest in nests}
+    matches = {nest: as_contraction(b, nest) for nest in nests}
     return nests, {nest: c for nest, c in matches.items() if c and is_ready(c)}
 
 

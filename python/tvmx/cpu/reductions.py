@@ -1,6 +1,8 @@
 """Nests with a reduction, other than those that a template takes."""
 
 import functools
+import itertools
+from collections.abc import Sequence
 
 import numpy as np
 from tvm import ir, tirx
@@ -40,10 +42,13 @@ def emit_reduction(b: Builder, nest: Nest, env: Env, work: int) -> None:
     reduction = nest.reduction
     assert reduction is not None
     free = [axis for axis in nest.axes if axis not in env]
+    depth, order = None, reduction.axes
     if free and not env:
         depth = dot_axis(b, nest)
-        _move_small_operands(b, nest, reduction, free[-1] if depth is None else depth)
-    loops, taps = merge_axes(b, nest, free), merge_axes(b, nest, reduction.axes)
+        innermost = _unscattered_axis(b, nest, reduction) if depth is None else depth
+        _move_small_operands(b, nest, reduction, innermost)
+        order = sorted(order, key=innermost.same_as)
+    loops, taps = merge_axes(b, nest, free), merge_axes(b, nest, order)
     env = origin(nest, env)
 
     def speed(axis: ir.Var, extent: Index, lanes: Lanes) -> float:
@@ -63,19 +68,37 @@ def emit_reduction(b: Builder, nest: Nest, env: Env, work: int) -> None:
     if along is not None and has_few_outputs and work >= MIN_PARALLEL_WORK:
         _reduce_in_parts(Point(b, nest, env), reduction, loops, taps, along, widest)
         return
+    # The few columns of a product share the loads of its left operand.
+    columns: list[dict[ir.Var, Index]] = [{}]
+    if depth is not None:
+        columns = [{free[-1]: n} for n in range(estimate(nest.extents[free[-1]]))]
+        loops = merge_axes(b, nest, free[:-1])
     with for_items(b, loops, {}, work) as (point, _):
-        at = Point(b, nest, env | point)
-        _finish(at, reduction, _reduce_along(at, reduction, taps, along, widest))
+        tile = [Point(b, nest, env | point | column) for column in columns]
+        for at, total in zip(tile, _reduce_along(tile, taps, along, widest), strict=True):
+            _finish(at, reduction, total)
 
 
 def dot_axis(b: Builder, nest: Nest) -> ir.Var | None:
-    """A reduction's only axis, if it is long and the output's rows would half fill a vector."""
+    """A long reduction's longest axis, if the output's rows would half fill a vector."""
     assert nest.reduction is not None
-    columns, taps = nest.extents[nest.axes[-1]], nest.reduction.axes
-    most = min(MAX_DOT_COLUMNS, lanes_for(b, nest).count // 2)
-    is_narrow = isinstance(columns, int) and columns <= most
-    is_long = len(taps) == 1 and estimate(nest.extents[taps[0]]) >= MIN_DOT_LENGTH
-    return taps[0] if is_narrow and is_long else None
+    columns, taps, lanes = nest.extents[nest.axes[-1]], nest.reduction.axes, lanes_for(b, nest)
+    is_narrow = isinstance(columns, int) and columns <= min(MAX_DOT_COLUMNS, lanes.count // 2)
+    if not is_narrow or estimate(nest.size(taps)) < MIN_DOT_LENGTH:
+        return None
+    longest = max(taps, key=lambda tap: estimate(nest.extents[tap]))
+    return longest if estimate(nest.extents[longest]) >= 2 * lanes.count else None
+
+
+def _unscattered_axis(b: Builder, nest: Nest, reduction: Reduction) -> ir.Var:
+    """The output's last axis, or a tap if only that walks the largest operand in order."""
+    last, lanes, loads = nest.axes[-1], lanes_for(b, nest), nest.loads(reduction.term)
+    largest = max(loads, key=lambda load: estimate(product(load.tensor.shape)), default=None)
+    strides = nest.offset(largest).strides if largest else {}
+    step = estimate(strides.get(last, 0))
+    if step <= 1 or lanes.can_shuffle(step):
+        return last
+    return next((tap for tap in reduction.axes if is_static(strides.get(tap, 0), 1)), last)
 
 
 def _finish(at: Point, reduction: Reduction, total: ir.Expr) -> None:
@@ -100,7 +123,7 @@ def _reduce_in_parts(
         output, part = b.unravel(item, [outputs, PARTS])
         at = Point(b, nest, {**start.env, **point_at(b, loops, output), cut: part * step})
         length = b.index(greatest(least(step, taps[cut] - part * step), 0), "length")
-        b.assign(partial, item, _reduce_along(at, reduction, taps | {cut: length}, axis, lanes))
+        b.assign(partial, item, *_reduce_along([at], taps | {cut: length}, axis, lanes))
     with b.loop(outputs) as output:
         totals = vectors.load(partial, output * PARTS, Lanes(PARTS))
         at = Point(b, nest, {**start.env, **point_at(b, loops, output)})
@@ -108,29 +131,33 @@ def _reduce_in_parts(
 
 
 def _reduce_along(
-    at: Point, reduction: Reduction, taps: Loops, axis: ir.Var | None, lanes: Lanes
-) -> ir.Expr:
-    """Combine terms from a point on, with the lanes along one of the reduction's own axes."""
+    tile: Sequence[Point], taps: Loops, axis: ir.Var | None, lanes: Lanes
+) -> list[ir.Expr]:
+    """Combine terms from each point on, with the lanes along one of the reduction's own axes."""
+    b, nest, reduction = tile[0].b, tile[0].nest, tile[0].nest.reduction
+    assert reduction is not None
     if axis is None:
-        return at.value(reduction.term)
-    b, extent, dtype = at.b, taps[axis], dtype_of(reduction.init)
+        return [at.value(reduction.term) for at in tile]
+    extent, dtype = taps[axis], dtype_of(reduction.init)
     combine = functools.partial(vectors.combine, b, reduction.combiner)
     lanes = lanes.fitting(extent)
-    chains = CHAINS if estimate(extent) >= 2 * CHAINS * lanes.count else 1
-    running = b.registers(chains, lanes.of(dtype), "running")
-    for chain in range(chains):
-        b.assign(running, chain, lanes.spread(_identity(reduction.combiner, dtype)))
+    chains = CHAINS if len(tile) <= 2 else CHAINS // 2
+    if estimate(extent) < 2 * chains * lanes.count:
+        chains = 1
+    running = [b.registers(chains, lanes.of(dtype), "running") for _ in tile]
+    for own, chain in itertools.product(running, range(chains)):
+        b.assign(own, chain, lanes.spread(_identity(reduction.combiner, dtype)))
 
     others = {other: count for other, count in taps.items() if not other.same_as(axis)}
     with b.grid(list(others.values())) as coords:
-        env = {**at.env, **{tap: at.env[tap] + i for tap, i in zip(others, coords, strict=True)}}
 
         def step(start: Index, used: Lanes, chain: int = 0) -> None:
-            term = Point(b, at.nest, env | {axis: env[axis] + start}, axis, used).value(
-                reduction.term
-            )
-            before = running[as_expr(chain)]
-            b.assign(running, chain, used.filled(combine(used.spread(term), before), before))
+            moves = {**dict(zip(others, coords, strict=True)), axis: start}
+            for at, own in zip(tile, running, strict=True):
+                env = {**at.env, **{tap: at.env[tap] + i for tap, i in moves.items()}}
+                term = used.spread(Point(b, nest, env, axis, used).value(reduction.term))
+                before = own[as_expr(chain)]
+                b.assign(own, chain, used.filled(combine(term, before), before))
 
         done: Index = 0
         if chains > 1:
@@ -141,10 +168,13 @@ def _reduce_along(
             done = rounds * chains * lanes.count
         for_vectors(b, extent - done, lanes, lambda start, used: step(done + start, used))
 
-    totals = [running[as_expr(chain)] for chain in range(chains)]
-    while len(totals) > 1:
-        totals = [combine(x, y) for x, y in zip(totals[::2], totals[1::2], strict=True)]
-    return fold_lanes(b, totals[0], reduction.combiner)
+    def total(own: ir.Var) -> ir.Expr:
+        totals = [own[as_expr(chain)] for chain in range(chains)]
+        while len(totals) > 1:
+            totals = [combine(x, y) for x, y in zip(totals[::2], totals[1::2], strict=True)]
+        return fold_lanes(b, totals[0], reduction.combiner)
+
+    return list(map(total, running))
 
 
 def _identity(combiner: type, dtype: str) -> ir.Expr:

@@ -106,6 +106,12 @@ def load_strided(b: Builder, buffer: ir.Var, offset: Index, stride: int, lanes: 
     return tirx.Shuffle(parts, [p // count * count + p - starts[p // count] for p in places])
 
 
+def load_repeated(b: Builder, buffer: ir.Var, offset: Index, places: list[int]) -> ir.Expr:
+    """Read one vector, no further than needed, and give each lane the element at its place."""
+    vector = load_wide(b, buffer, offset, Lanes(len(places)).first(max(places) + 1))
+    return tirx.Shuffle([b.let(vector)], places)
+
+
 def store(b: Builder, buffer: ir.Var, offset: Index, value: ir.Expr, lanes: Lanes) -> None:
     value, index = b.kept_wide(lanes.spread(value)), lanes.ramp(offset)
     if lanes.mask is None:

@@ -104,8 +104,8 @@ class _Winograd:
     def _pixel(self, corner: Env, y: Index, x: Index, channel: Index, lanes: Lanes) -> ir.Expr:
         """The padded image, from a patch's corner. Past its end, the last pixel is read again."""
         source, (height, width) = self.source, self.window.axes
-        coords = [sum(corner[axis] for axis in self.c.rows[:-2])]
-        for dim, axis, step in ((1, height, y), (2, width, x)):
+        coords = [corner.get(coord, 0) for coord in self.window.image.coords[:-3]]
+        for dim, axis, step in ((-3, height, y), (-2, width, x)):
             coords.append(least(corner[axis] + step, source.output.tensor.shape[dim] - 1))
         pairs = zip(source.output.coords, [*coords, channel], strict=True)
         env = {axis: coord for axis, coord in pairs if not is_static(axis)}

@@ -21,7 +21,7 @@ from tvmx.cpu.winograd_transforms import (
 from tvmx.kernel.index import (
     estimate,
     is_static,
-    same,
+    same_shape,
 )
 from tvmx.kernel.nest import Access, Nest, copy_nest
 
@@ -81,7 +81,7 @@ def choose_winograd(
 def _source(b: Builder, window: Window, earlier: Sequence[Nest]) -> Nest | None:
     image = window.image.tensor
     if not earlier:
-        return copy_nest(image, range(4))
+        return copy_nest(image, range(len(image.shape)))
     padding = earlier[0]
     is_padding = padding.output.tensor is image and image.param is None and not padding.reduction
     reads = sum(load.tensor is image for load in window.c.nest.loads())
@@ -93,14 +93,15 @@ def _as_window(c: Contraction) -> Window | None:
     nest, image = c.nest, c.left_in_place()
     if c.dtype != "float32":
         return None
-    if image is None or c.batch or len(image.coords) != 4 or len(c.reduction.axes) != 3:
+    if image is None or c.batch or len(c.reduction.axes) != 3:
         return None
     *taps, last = c.depth_axes()
     if len(c.rows) < 2 or not all(is_static(nest.extents[tap], TAPS) for tap in taps):
         return None
     *outer, height, width = c.rows
-    expected = [*(outer or [0]), height + taps[0], width + taps[1], last]
-    if len(expected) != 4 or not all(map(same, image.coords, expected)):
+    moving = [coord for coord in image.coords[:-3] if not is_static(coord, 0)]
+    expected = [*outer, height + taps[0], width + taps[1], last]
+    if not same_shape([*moving, *image.coords[-3:]], expected):
         return None
     return Window(c, image, last, (taps[0], taps[1]), (height, width))
 

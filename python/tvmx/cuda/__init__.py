@@ -11,9 +11,10 @@ from tvmx.cuda.layouts import outputs_last
 from tvmx.cuda.names import NameKernels
 from tvmx.cuda.schedule import ScheduleKernels
 from tvmx.target import describe_gpu
-from tvmx.transform.convolution_layouts import channels_last, split_transposed_convolution
+from tvmx.transform.convolution_layouts import channels_last
 from tvmx.transform.fusion_patterns import fusion_patterns
 from tvmx.transform.merge_projections import MergeProjections
+from tvmx.transform.transposed_convolutions import split_transposed_convolution
 from tvmx.transform.widen_fusion import WidenFusion
 
 _TILED_DTYPES = ("float32", "float16", "bfloat16")

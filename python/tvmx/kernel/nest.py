@@ -8,6 +8,7 @@ from tvm import ir, sym, tirx
 
 from tvmx.kernel.index import (
     Index,
+    as_expr,
     as_index,
     ceil_div,
     dot,
@@ -16,7 +17,6 @@ from tvmx.kernel.index import (
     product,
     quotient,
     row_major,
-    same,
     substitute,
     variables,
 )
@@ -71,7 +71,7 @@ class Nest:
     # The element of an inlined stage that a name stands for.
     origins: dict[ir.Var, Access] = field(default_factory=dict)
     _offsets: dict[tuple[Access, bool], Offset] = field(default_factory=dict)
-    _aligned: dict[tuple[Index, ir.Var, int], int | None] = field(default_factory=dict)
+    _aligned: dict[tuple[Index, ir.Var, int], list[int] | None] = field(default_factory=dict)
     _reached: dict[ir.Var, dict[ir.Var, None]] = field(default_factory=dict)
 
     def size(self, axes: Iterable[ir.Var] | None = None) -> Index:
@@ -115,6 +115,11 @@ class Nest:
 
     def aligned_stride(self, offset: Offset, axis: ir.Var, run: int) -> int | None:
         """The stride, if 0 or 1, within each aligned run of an axis that a reshape cuts up."""
+        places = self.aligned_places(offset, axis, run)
+        return next((s for s in (0, 1) if places == [s * step for step in range(run)]), None)
+
+    def aligned_places(self, offset: Offset, axis: ir.Var, run: int) -> list[int] | None:
+        """How far each element of an aligned run lies from its first, if all runs are alike."""
         key = (offset.rest, axis, run)
         if key not in self._aligned:
             self._aligned[key] = None
@@ -122,8 +127,10 @@ class Nest:
                 start, step = tirx.Var("start", "int64"), tirx.Var("step", "int64")
                 extents = self.extents | {start: ceil_div(self.extents[axis], run), step: run}
                 first, later = (substitute(offset.rest, {axis: start * run + i}) for i in (0, step))
-                gap = simplify_index(later - first, extents)
-                self._aligned[key] = 0 if same(gap, 0) else 1 if same(gap, step) else None
+                gap = as_expr(simplify_index(later - first, extents))
+                if all(map(step.same_as, variables(gap))):
+                    gaps = (self.simplify(substitute(gap, {step: n})) for n in range(run))
+                    self._aligned[key] = list(map(estimate, gaps))
         return self._aligned[key]
 
     def simplify(self, index: Index) -> Index:

@@ -78,24 +78,55 @@ def test_winograd_is_chosen_where_it_saves_work(mcpu, channels, size, method):
     assert any(report.detail.startswith(method) for report in reports)
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_winograd_takes_each_frame_of_a_video(batch):
+    x, w = floats(batch, 32, 3, 14, 17), floats(40, 32, 1, 3, 3)
+    expected = convolve(np.pad(x, [(0, 0)] * 3 + [(1, 1)] * 2), w)
+    mod = check(lambda x: op.nn.conv3d(x, relax.const(w), padding=[0, 1, 1]), [x], expected)
+    assert "winograd" in methods(mod)
+
+
+@on_every_isa
+@pytest.mark.parametrize(
+    ("groups", "inputs", "outputs"), [(8, 4, 4), (9, 2, 2), (19, 1, 2), (5, 3, 4), (6, 8, 8)]
+)
+def test_small_groups_share_a_vector_and_keep_their_nan(target, groups, inputs, outputs):
+    x, w = floats(2, groups * inputs, 18, 21), floats(groups * outputs, inputs, 3, 3)
+    x[0, inputs, 4, 4] = np.nan
+    check_layer(x, w, target, padding=1, groups=groups)
+
+
+@on_every_isa
+@pytest.mark.parametrize(("inputs", "outputs"), [(64, 3), (37, 2), (64, 1), (12, 1)])
+def test_few_output_channels_sum_along_the_input_channels(target, inputs, outputs):
+    x, w = floats(2, inputs, 18, 21), floats(outputs, inputs, 3, 3)
+    check_layer(x, w, target, padding=1, dynamic=(18,))
+
+
 def test_groups_use_the_register_tile():
     assert "gemm" in methods(check_layer(floats(1, 64, 20, 20), floats(96, 16, 3, 3), groups=4))
 
 
-@pytest.mark.parametrize(
-    ("rank", "size", "stride", "padding", "extra"),
-    [(2, 2, 2, 0, 0), (2, 4, 2, 1, 1), (2, 3, 2, 1, 1), (1, 16, 8, 4, 0), (2, 2, 2, 0, 1)],
-)
-def test_transposed(rank, size, stride, padding, extra):
-    x, w = floats(2, 6, *[5, 7][:rank]), floats(6, 18, *[size] * rank)
+@quick(16)
+@given(st.data())
+def test_any_transposed_convolution_spreads_a_nan_no_further_than_its_taps(data):
+    def pick(*choices):
+        return data.draw(st.sampled_from(choices))
+
+    rank, (size, stride) = pick(2, 1, 3), pick((3, 2), (2, 2), (4, 2), (5, 3), (3, 1), (1, 2))
+    groups, padding, extra = pick(1, 2, 6), pick(0, size // 2, size - 1), pick(0, stride - 1)
+    x, w = floats(2, 6, *[5, 7, 4][:rank]), floats(6, 18 // groups, *[size] * rank)
+    x[(1, 2, *[3] * rank)] = np.nan
     spread = np.zeros([2, 6, *((n - 1) * stride + 1 + extra for n in x.shape[2:])])
     spread[(..., *(slice(0, n * stride, stride) for n in x.shape[2:]))] = x
-    mirrored = np.flip(w, range(2, w.ndim)).swapaxes(0, 1)
-    transposed = {1: op.nn.conv1d_transpose, 2: op.nn.conv2d_transpose}[rank]
+    mirrored = np.flip(w, range(2, w.ndim))
+    filters = np.concatenate([part.swapaxes(0, 1) for part in np.split(mirrored, groups)])
+    transposed = getattr(op.nn, f"conv{rank}d_transpose")
     check(
-        lambda x: transposed(x, relax.const(w), stride, padding, extra),
+        lambda x: transposed(x, relax.const(w), stride, padding, extra, groups=groups),
         [x],
-        convolve(spread, mirrored, padding=size - 1 - padding),
+        convolve(spread, filters, padding=size - 1 - padding, groups=groups),
+        dynamic=pick((), (5,)),
     )
 
 

@@ -71,7 +71,8 @@ def image(p, rank, **needs):
     x = p.operand(ranks=[rank + 2], empty=False, **needs)
     layout = random_layout(p, plain, x.shape[1])
     if layout[-1].islower():
-        x = p.operand(to_layout(x.expected.array, plain, layout).shape, x.dtype, static=True)
+        blocked = to_layout(x.expected.array, plain, layout).shape
+        x = p.operand(blocked, x.dtype, static=True, finite=needs.get("finite"))
     return x, plain, layout, from_layout(x.expected.array, plain, layout).shape
 
 

@@ -227,3 +227,9 @@ def convolution() -> Rows:
         ((1, 192, 300), (192, 1, 31), {"group": 192}),
     ):
         yield "Conv", [_data(*image), Weights(_data(*filters))], attributes
+    for image, filters, attributes in (
+        ((1, 128, 40, 40), (128, 64, 3, 3), {"strides": [2, 2]}),
+        ((1, 21, 32, 32), (21, 1, 16, 16), {"strides": [8, 8], "group": 21}),
+        ((1, 128, 500), (128, 64, 16), {"strides": [8]}),
+    ):
+        yield "ConvTranspose", [_data(*image), Weights(_data(*filters))], attributes

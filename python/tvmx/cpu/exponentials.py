@@ -11,6 +11,8 @@ LN2_HIGH, LN2_LOW = 0.693359375, -2.12194440e-4  # the first is exact when scale
 # Adding it leaves the nearest integer in the low bits.
 ROUNDER = 1.5 * 2**23
 BIAS = 127  # of an exponent
+SUBNORMAL_BITS = 24
+MAX_CAP = 64
 
 EXP = (1.0, 0.999999705, 0.499991461, 0.166676401, 0.0418983915, 0.0082902296)
 LOG = (
@@ -23,14 +25,16 @@ ERF_TOP = (1.12837915, 0.190407586, 0.0527488744, 0.00376566614, 0.000284884031,
 ERF_BOTTOM = (1.0, 0.50207707, 0.114109577, 0.0149693145, 0.00116254784, 3.80917194e-05)
 
 
-def _unscaled_exp(c: FloatCode, x: ir.Expr, bias: int) -> tuple[ir.Expr, ir.Expr]:
-    """Return `exp(x) / 2**n` for the nearest `n`, and a word whose low bits are `n + bias`."""
+def _unscaled_exp(c: FloatCode, x: ir.Expr, bias: int, scale: float = 1) -> tuple[ir.Expr, ir.Expr]:
+    """Return `scale * exp(x) / 2**n` for the nearest `n`, and a word that ends in `n + bias`."""
     shifted = c.let(x * c.real(math.log2(math.e)) + c.real(ROUNDER + bias))
     n = c.let(shifted - c.real(ROUNDER + bias))
     rest = c.let(n * c.real(-LN2_LOW) + (n * c.real(-LN2_HIGH) + x))
     # In pairs of terms, since the length of the chain bounds the speed more than its work does.
     square = c.let(rest * rest)
-    low, middle, high = (c.polynomial(rest, EXP[i : i + 2]) for i in (0, 2, 4))
+    low, middle, high = (
+        c.polynomial(rest, (scale * EXP[i], scale * EXP[i + 1])) for i in (0, 2, 4)
+    )
     return (high * square + middle) * square + low, c.bits(shifted)
 
 
@@ -45,6 +49,15 @@ def _exp(c: FloatCode, x: ir.Expr) -> ir.Expr:
     else:
         scaled = c.scaled_twice(value, word)
     return tirx.Select(vanishes, c.real(0), scaled)
+
+
+def capped_exp(c: FloatCode, x: ir.Expr) -> ir.Expr:
+    """Up to MAX_CAP, a single power of two can make every subnormal, and 0 at the floor."""
+    bias = BIAS + SUBNORMAL_BITS
+    floor = c.real(-bias * math.log(2))
+    x = c.let(tirx.Select(x < floor, floor, x))
+    value, word = _unscaled_exp(c, x, bias, scale=2.0**-SUBNORMAL_BITS)
+    return value * c.power_of_two(word)
 
 
 def _log(c: FloatCode, x: ir.Expr) -> ir.Expr:

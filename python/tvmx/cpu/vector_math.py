@@ -3,7 +3,7 @@
 docs/kernels.md states the error bounds.
 """
 
-from tvm import ir
+from tvm import ir, tirx
 
 from tvmx.cpu import double_exponentials, exponentials, trigonometry
 from tvmx.cpu.builder import Builder
@@ -31,5 +31,12 @@ def emit_function(b: Builder, call: ir.Call, x: ir.Expr, lanes: Lanes) -> ir.Exp
     """Emit the function that `call` names on `x`, a scalar or a vector."""
     dtype = wide_dtype(dtype_of(call))
     function = _FUNCTIONS[call.op.name, dtype]
+    if (call.op.name, dtype) == ("tirx.exp", "float32") and _is_capped(call.args[0]):
+        function = exponentials.capped_exp
     result = function(FloatCode(b, lanes, dtype), b.let(x.astype(lanes.of(dtype))))
     return b.let(result).astype(dtype_of(x))
+
+
+def _is_capped(x: ir.Expr) -> bool:
+    is_bounded = isinstance(x, tirx.Min) and isinstance(x.b, tirx.FloatImm)
+    return is_bounded and x.b.value <= exponentials.MAX_CAP

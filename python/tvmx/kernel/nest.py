@@ -146,20 +146,17 @@ class Nest:
         return self.rewritten(lambda x: substitute(x, {axis: group * inner + member}), extents)
 
     def part(self, axis: ir.Var, first: Index, count: Index) -> "Nest":
-        """A nest that fills only `count` places along an axis, and has only the values it needs."""
+        """A nest that fills only `count` places along an axis."""
         extents, place = self.extents | {axis: count}, axis + first
         if is_static(count, 1):
             del extents[axis]
             place = first
-        result = self.rewritten(lambda x: substitute(x, {axis: place}), extents)
-        needed = result.reached(result.value)
-        result.values = {name: value for name, value in result.values.items() if name in needed}
-        return result
+        return self.rewritten(lambda x: substitute(x, {axis: place}), extents)
 
     def rewritten(
         self, rewrite: Callable[[ir.Expr], ir.Expr], extents: dict[ir.Var, Index]
     ) -> "Nest":
-        """A nest over these axes, with each of its expressions rewritten."""
+        """A nest over these axes, with its expressions rewritten, less those no longer needed."""
         reduced = set(self.reduction.axes if self.reduction else ())
         result = Nest(self.output, [a for a in extents if a not in reduced], extents, self.value)
 
@@ -172,7 +169,13 @@ class Nest:
             return value if is_static(value) else rewrite(value)
 
         result.output = moved(self.output)
-        result.values = {name: moved(value) for name, value in self.values.items()}
+        needed: dict[ir.Var, Definition] = {}
+        pending = [self.value]
+        while pending:
+            if (name := pending.pop()) in self.values and name not in needed:
+                needed[name] = moved(self.values[name])
+                pending += [var for part in parts(needed[name]) for var in variables(part)]
+        result.values = {name: needed[name] for name in self.values if name in needed}
         result.origins = self.origins
         return result
 

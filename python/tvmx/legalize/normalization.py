@@ -19,7 +19,7 @@ def softmax(op: Op, x: te.Tensor) -> te.Tensor:
 def softmax_along(x: te.Tensor, axis: int) -> te.Tensor:
     rows = Rows(x.shape, [axis])
     peak = rows.reduce("max", lambda *i: wide(x(*i)), "max")
-    exp = te.compute(x.shape, lambda *i: tirx.exp(wide(x(*i)) - peak(*rows.row(i))), name="exp")
+    exp = te.compute(x.shape, lambda *i: _exp_of_gap(wide(x(*i)) - peak(*rows.row(i))), name="exp")
     total = rows.reduce("sum", exp, "sum")
     scale = rows.map(lambda *row: tirx.const(1, total.dtype) / total(*row), "reciprocal")
     return te.compute(x.shape, lambda *i: exp(*i) * scale(*rows.row(i)), name="softmax")
@@ -33,9 +33,14 @@ def log_softmax(op: Op, x: te.Tensor) -> te.Tensor:
     def shifted(*i: Expr) -> Expr:
         return wide(x(*i)) - peak(*rows.row(i))
 
-    total = rows.reduce("sum", lambda *i: tirx.exp(shifted(*i)), "sum")
+    total = rows.reduce("sum", lambda *i: _exp_of_gap(shifted(*i)), "sum")
     log = rows.map(lambda *row: tirx.log(total(*row)), "log")
     return te.compute(x.shape, lambda *i: shifted(*i) - log(*rows.row(i)), name=op.name)
+
+
+def _exp_of_gap(gap: Expr) -> Expr:
+    """The gap to a row's peak never reaches this cap, which gets it a shorter `exp`."""
+    return tirx.exp(tirx.min(gap, tirx.const(1, gap.ty.dtype)))
 
 
 @kernel("nn.layer_norm")

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from tvm import relax, te, tirx
 from tvm.relax import op
 
 from cpu_cases import on_every_isa
@@ -11,6 +12,7 @@ from executing import evaluate
 
 FUNCTIONS = {  # the exact function, and the bound in units in the last place
     "exp": (np.exp, 3),
+    "capped exp": (lambda x: np.exp(np.minimum(x, 64)), 3),
     "log": (np.log, 2),
     "tanh": (np.tanh, 7),
     "erf": (np.vectorize(math.erf), 7),
@@ -39,6 +41,13 @@ EDGES = [
 ]
 
 
+def capped_exp(x):
+    def kernel(x):
+        return te.compute(x.shape, lambda i: tirx.exp(tirx.min(x[i], tirx.const(64, x.dtype))))
+
+    return relax.BlockBuilder.current().call_te(kernel, x)
+
+
 def samples():
     """Bit patterns from the whole range, and more where the functions bend."""
     patterns = np.arange(0, 2**32, 9973, dtype="uint64").astype("uint32").view("float32")
@@ -51,7 +60,7 @@ def samples():
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_error_bound_and_special_values(name, target):
     (exact, bound), x = FUNCTIONS[name], samples()
-    result = evaluate(getattr(op, name), x, target=target)
+    result = evaluate(capped_exp if name == "capped exp" else getattr(op, name), x, target=target)
     with np.errstate(all="ignore"):
         wanted = exact(x.astype("float64"))
         rounded = wanted.astype("float32")

@@ -10,6 +10,7 @@ from tvmx.cpu.contraction import Contraction
 from tvmx.cpu.panels import pack_constant, pack_panel, panel_room
 from tvmx.cpu.reductions import dot_axis
 from tvmx.cpu.tile import (
+    SET_PERIOD,
     Place,
     Product,
     Stream,
@@ -78,7 +79,7 @@ def emit_gemm(b: Builder, c: Contraction) -> str | None:
     rows = merge_axes(b, nest, c.rows)
     m, n, k = map(estimate, (nest.size(c.rows), c.columns, c.steps))
     is_fixed = is_static(nest.size(c.rows))
-    tiles = tiles_for(b.cpu, is_fixed and len(merge_axes(b, nest, c.rows, c.left)) <= 1, c.dtype)
+    tiles = tiles_for(b.cpu, is_fixed and _has_even_rows(b, c), c.dtype)
     tile = b.choices.pick(
         "tile", best_tiles(tiles, m if is_fixed else TYPICAL_EXTENT, n, b.cpu.cores)
     )
@@ -96,6 +97,12 @@ def emit_gemm(b: Builder, c: Contraction) -> str | None:
     _Gemm(b, c, blocking, batch, rows, packed, None if packed is None else held).emit()
     when = "run time" if packed is None else f"compile time as {held}" if held else "compile time"
     return f"gemm: {blocking}, packed at {when}{c.note(b)}"
+
+
+def _has_even_rows(b: Builder, c: Contraction) -> bool:
+    strides, size = c.nest.offset(c.stored_left).strides, size_of(dtype_of(c.left))
+    loops = merge_axes(b, c.nest, c.rows, c.left)
+    return len(loops) <= 1 and all(estimate(strides.get(a, 1)) * size % SET_PERIOD for a in loops)
 
 
 def _is_better_as_dots(b: Builder, c: Contraction) -> bool:

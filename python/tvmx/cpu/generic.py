@@ -15,6 +15,7 @@ from tvmx.kernel.index import (
     estimate,
     is_static,
     product,
+    quotient,
     row_major,
     same,
     same_shape,
@@ -73,10 +74,10 @@ def allocate_slices(
         kept = {axis[nest]: 1 for axis in single} | ({block[nest]: height} if block else {})
         shape = [kept.get(i, n) for i, n in zip(nest.output.coords, tensor.shape, strict=True)]
         if block and nest.axes[-1] not in kept:
-            # Each row starts a cache line.
+            # Each row starts a cache line. An odd count of lines spreads the rows over the sets.
             last = max(dim for dim, extent in enumerate(shape) if not is_static(extent, 1))
             line = line_length(tensor.dtype)
-            shape[last] = ceil_div(shape[last], line) * line
+            shape[last] = (quotient(ceil_div(shape[last], line), 2) * 2 + 1) * line
         strides = [
             0 if is_static(n, 1) else s for n, s in zip(shape, row_major(shape), strict=True)
         ]

@@ -17,6 +17,10 @@ MAX_VECTORS = 8
 MAX_ROWS = 14
 # Rows at uneven addresses each hold a general register.
 MAX_SCATTERED_ROWS = 8
+# A tile of one vector loads for each product, and was measured to slow down with more rows.
+MAX_NARROW_ROWS = 7
+# Addresses that are this far apart compete for one set of the first-level cache.
+SET_PERIOD = 4096
 # A symbolic number of rows ends in a tile of this height, if that is enough.
 TAIL_ROWS = 2
 RIVALS = 6  # tiles worth a trial when tuning
@@ -55,11 +59,13 @@ def line_length(dtype: str) -> int:
 def tiles_for(cpu: Cpu, evenly_spaced: bool = True, dtype: str = "float32") -> Iterator[Tile]:
     """Every tile that fits the registers, beside a row of the panel and a broadcast.
 
-    Rows are not `evenly_spaced` in a convolution's window, or when their number is symbolic.
+    Rows are not `evenly_spaced` in a convolution's window, or when their number is symbolic. Nor do
+    they count as such if they fall in one cache set.
     """
-    max_rows = MAX_ROWS if evenly_spaced else MAX_SCATTERED_ROWS
+    tallest = MAX_ROWS if evenly_spaced else MAX_SCATTERED_ROWS
     spare = 1 if cpu.isa.has_fma and "float" in dtype else 2
     for count in range(1, MAX_VECTORS + 1):
+        max_rows = tallest if count > 1 else MAX_NARROW_ROWS
         for rows in range(1, min(max_rows, (cpu.isa.registers - spare) // count - 1) + 1):
             yield Tile(rows, count, cpu.lanes(size_of(dtype)), dtype)
 

@@ -1,5 +1,6 @@
 """The template for matrix products, and for convolutions as implicit ones."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tvm import ir
@@ -7,7 +8,7 @@ from tvm import ir
 from tvmx.cpu.bfloat16 import BFLOAT16
 from tvmx.cpu.builder import Builder
 from tvmx.cpu.contraction import Contraction
-from tvmx.cpu.panels import pack_constant, pack_panel, panel_room
+from tvmx.cpu.panels import pack_constant, pack_panel, panel_room, panels_to_a_strip
 from tvmx.cpu.reductions import dot_axis
 from tvmx.cpu.tile import (
     SET_PERIOD,
@@ -27,6 +28,7 @@ from tvmx.kernel.index import (
     TYPICAL_EXTENT,
     Env,
     Index,
+    as_expr,
     ceil_div,
     estimate,
     is_static,
@@ -137,13 +139,11 @@ class _Gemm:
         b, c, tile, most = self.b, self.c, self.blocking.tile, self.blocking.tiles
         row_tiles = b.index(ceil_div(product(self.rows.values()), tile.rows))
         panels = b.index(ceil_div(c.columns, tile.columns))
-        batches, panel_size = product(self.batch.values()), c.steps * tile.columns
+        batches = product(self.batch.values())
         with b.share(batches * row_tiles * panels, c.nest.work()) as (first, count):
             kept = most if self.blocking.chunks > 1 else 1
             sums = b.scratch(kept * tile.rows * tile.columns, tile.dtype, "sums")
-            buffer = self.packed
-            if buffer is None:
-                buffer = b.scratch(panel_room(c, tile), tile.dtype, "panel")
+            panel_at = self._panel_source(panels)
             with b.walk(first, count) as (item, take):
                 which, place = b.unravel(item, [batches, row_tiles * panels])
                 block = b.index(quotient(place, most * panels) * most, "block")
@@ -151,21 +151,32 @@ class _Gemm:
                 panel, start = b.unravel(b.index(place - block * panels), [panels, height])
                 run = take(height - start)
                 env, column = point_at(b, self.batch, which), panel * tile.columns
-                offset: Index = 0
-                if self.packed is None:
-                    pack_panel(
-                        b, c, tile, env, column, Place(buffer, 0, tile.columns), c.depth_axes()
-                    )
-                else:
-                    offset = b.index((which * panels + panel) * panel_size, "panel")
-                self._run(
-                    env,
-                    column,
-                    block + start,
-                    run,
-                    Place(buffer, offset, tile.columns, self.holds),
-                    sums,
-                )
+                self._run(env, column, block + start, run, panel_at(which, panel), sums)
+
+    def _panel_source(self, panels: Index) -> Callable[[Index, Index], Place]:
+        """Return how a thread finds a panel of a batch, which it may first have to pack."""
+        b, c, tile, packed = self.b, self.c, self.blocking.tile, self.packed
+        if packed is not None:
+
+            def ready(which: Index, panel: Index) -> Place:
+                offset = b.index((which * panels + panel) * c.steps * tile.columns, "panel")
+                return Place(packed, offset, tile.columns, self.holds)
+
+            return ready
+        wide, room = panels_to_a_strip(b, c, tile), panel_room(c, tile)
+        strip = Place(b.scratch(wide * room, tile.dtype, "panels"), 0, tile.columns)
+        held = b.registers(1, "int64", "held")
+        b.assign(held, 0, as_expr(-1))
+
+        def from_strip(which: Index, panel: Index) -> Place:
+            leader = b.index(quotient(panel, wide) * wide, "leader")
+            wanted, env = as_expr(which * panels + leader), point_at(b, self.batch, which)
+            with b.when(held[as_expr(0)] != wanted):
+                pack_panel(b, c, tile, env, leader * tile.columns, strip, c.depth_axes(), wide)
+                b.assign(held, 0, wanted)
+            return replace(strip, offset=b.index((panel - leader) * room))
+
+        return from_strip
 
     def _run(
         self, env: Env, column: Index, first: Index, count: Index, panel: Place, sums: ir.Var

@@ -5,6 +5,7 @@ In a paired product, each lane holds two neighbours in depth as bfloat16.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from tvm import ir
@@ -16,12 +17,14 @@ from tvmx.cpu.builder import Builder
 from tvmx.cpu.contraction import Contraction
 from tvmx.cpu.evaluate import lanes_for
 from tvmx.cpu.pairs import pair
-from tvmx.cpu.tile import Place, Tile
+from tvmx.cpu.tile import SET_PERIOD, Place, Tile, size_of
 from tvmx.cpu.vectors import Lanes
 from tvmx.kernel.axes import Loops, merge_axes, origin
-from tvmx.kernel.index import Env, Index, dot, estimate, is_static, row_major
+from tvmx.kernel.index import Env, Index, ceil_div, dot, estimate, is_static, row_major
 from tvmx.kernel.nest import Access
 from tvmx.kernel.stages import dtype_of
+
+STRIP_BYTES = 256  # of a row, for packing at run time
 
 
 def pack_constant(
@@ -63,6 +66,17 @@ def panel_room(c: Contraction, tile: Tile) -> Index:
     return c.nest.size(c.reduction.axes) * tile.columns
 
 
+def panels_to_a_strip(b: Builder, c: Contraction, tile: Tile) -> int:
+    """How many to pack at once. Rows that fall in one cache set come slowly in short pieces."""
+    access = c.nest.values[c.right]
+    strides = c.nest.offset(access).strides if isinstance(access, Access) else {}
+    stride = estimate(strides.get(c.depth_axes()[-1], 1)) * size_of(dtype_of(c.right))
+    if stride % SET_PERIOD or not is_static(strides.get(c.column, 0), 1):
+        return 1
+    most = estimate(ceil_div(c.columns, tile.columns * b.cpu.cores))
+    return min(-(-STRIP_BYTES // tile.row_bytes), most)
+
+
 def pack_panel(
     b: Builder,
     c: Contraction,
@@ -71,17 +85,20 @@ def pack_panel(
     first: Index,
     into: Place,
     order: Sequence[ir.Var],
+    count: int = 1,
 ) -> None:
-    """Copy the panel that starts at column `first`, at run time."""
+    """Copy `count` panels from column `first` on, at run time, each into its `panel_room`."""
     nest = c.nest
     loops = merge_axes(b, nest, order, c.right)
     (*outer, inner), extents = loops, list(loops.values())
-    columns = Span(c.column, first, c.panel_width(b, tile, first))
+    strip, room = replace(tile, vectors=count * tile.vectors), panel_room(c, tile)
+    columns = Span(c.column, first, c.panel_width(b, strip, first))
     with b.grid(extents[:-1]) as coords:
         start = into.offset + dot([*coords, 0], row_major(extents)) * into.stride
 
         def put(row: Index, column: Index, vector: ir.Expr, used: Lanes) -> None:
-            place = start + row * into.stride + column
+            panel, column = b.unravel(column, [count, tile.columns]) if count > 1 else (0, column)
+            place = start + panel * room + row * into.stride + column
             vector = vectors.convert(vector, dtype_of(c.right), tile.dtype)
             vectors.store(b, into.buffer, place, vector, Lanes(used.count))
 
@@ -89,7 +106,8 @@ def pack_panel(
         rows = Span(inner, 0, extents[-1])
         read_block(b, nest, c.right, at, rows, columns, lanes_for(b, nest, tile.dtype), put)
     if c.paired:
-        _pair_rows(b, tile, into, c.steps)
+        with b.loop(count) as panel:
+            _pair_rows(b, tile, replace(into, offset=into.offset + panel * room), c.steps)
 
 
 def _pair_rows(b: Builder, tile: Tile, panel: Place, pairs: Index) -> None:

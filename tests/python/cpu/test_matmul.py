@@ -126,3 +126,14 @@ def test_a_long_product_with_few_columns(columns, is_constant):
         return op.nn.relu(op.matmul(x, relax.const(w) if is_constant else given))
 
     check(body, [x, w], np.maximum(x.astype("float64") @ w, 0), dynamic=[37])
+
+
+@on_every_isa
+@pytest.mark.parametrize(("columns", "dynamic"), [(1024, ()), (1001, (37,)), (333, (70,))])
+def test_weights_whose_rows_share_a_cache_set(target, columns, dynamic):
+    x, w = floats(3, 70, 37), floats(3, 37, 1024)
+
+    def body(x, w):
+        return op.matmul(op.exp(x), op.strided_slice(w, [2], [0], [columns]))
+
+    check(body, [x, w], np.exp(x.astype("float64")) @ w[..., :columns], target, dynamic)

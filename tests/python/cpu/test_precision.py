@@ -55,6 +55,11 @@ def test_a_padded_convolution(channels, stride):
     check(lambda x: op.nn.conv2d(x, relax.const(w), stride, 1), [x], expected, "in bfloat16")
 
 
+def test_weights_that_are_paired_a_strip_at_a_time():
+    x, w = floats(20, 34), floats(34, 1024)
+    check(op.matmul, [x, w], rounded(x) @ rounded(w), "in bfloat16")
+
+
 def test_a_large_image_keeps_winograd_in_float32():
     x, w = floats(1, 32, 28, 28), floats(32, 32, 3, 3)
     expected = convolve(x, w, padding=1)
@@ -73,7 +78,7 @@ def test_a_producer_rounds_for_its_product_and_the_residual_stays_float32(dynami
     expected = rounded(np.maximum(rounded(x) @ up, 0)) @ rounded(down) + x
     check(body, [x], expected, "in bfloat16", dynamic=dynamic)
     reports = tvmx.explain(module_for(body, [x], dynamic), WITH_DOT, precision="bfloat16")
-    assert any(report.name.endswith("relu_astype1") for report in reports), reports
+    assert any(report.name.endswith("relu_astype") for report in reports), reports
 
 
 def test_a_depthwise_convolution_rounds_for_a_pointwise_one():

@@ -12,7 +12,7 @@ LN2_HIGH, LN2_LOW = 0.693359375, -2.12194440e-4  # the first is exact when scale
 ROUNDER = 1.5 * 2**23
 BIAS = 127  # of an exponent
 SUBNORMAL_BITS = 24
-MAX_CAP = 64
+MAX_CAP = 64  # on the argument of `capped_exp`, whose larger bias would overflow from 71 on
 
 EXP = (1.0, 0.999999705, 0.499991461, 0.166676401, 0.0418983915, 0.0082902296)
 LOG = (

@@ -16,7 +16,7 @@ from tvmx.cpu.generic import emit_nest, emit_rows, row_axes
 from tvmx.cpu.operands import plan_with_operands
 from tvmx.cpu.pairs import with_definitions
 from tvmx.cpu.winograd import emit_winograd
-from tvmx.cpu.winograd_choice import Convolution, choose_winograd
+from tvmx.cpu.winograd_choice import DEPTH_AXES, Convolution, choose_winograd
 from tvmx.kernel.nest import Nest
 from tvmx.kernel.precision import precision_of
 from tvmx.kernel.report import with_report
@@ -87,7 +87,7 @@ def _plan(
 ) -> tuple[list[Nest], dict[Nest, Contraction], Convolution | None]:
     """Winograd's transforms would magnify the error of bfloat16, so they stay in float32."""
     nests, products = plan_with_operands(b, kernel)
-    if [len(c.reduction.axes) for c in products.values()] != [3]:
+    if [len(c.reduction.axes) for c in products.values()] != [DEPTH_AXES]:
         return nests, products, None
     paired = any(c.paired for c in products.values())
     plain = plan_with_operands(b, kernel, may_pair=False) if paired else (nests, products)

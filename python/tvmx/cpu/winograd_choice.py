@@ -8,21 +8,9 @@ from tvm import ir
 from tvmx.cpu.builder import Builder
 from tvmx.cpu.contraction import Contraction
 from tvmx.cpu.evaluate import lanes_for
-from tvmx.cpu.tile import (
-    Tile,
-    best_tiles,
-    tiles_for,
-)
-from tvmx.cpu.winograd_transforms import (
-    OUTPUTS,
-    POINTS,
-    TAPS,
-)
-from tvmx.kernel.index import (
-    estimate,
-    is_static,
-    same_shape,
-)
+from tvmx.cpu.tile import Tile, best_tiles, tiles_for
+from tvmx.cpu.winograd_transforms import OUTPUTS, POINTS, TAPS
+from tvmx.kernel.index import estimate, is_static, same_shape
 from tvmx.kernel.nest import Access, Nest, copy_nest
 
 # With fewer channels, the transforms cost more than the products save.
@@ -32,6 +20,7 @@ GOOD_BLOCK, MAX_BLOCK = 25, 42
 MIN_THREAD_BLOCK = 16
 FLOAT = 4  # bytes
 MIN_CHUNK = 16  # channels
+DEPTH_AXES = 3  # two of taps, and the channels
 
 
 @dataclass(frozen=True)
@@ -91,9 +80,7 @@ def _source(b: Builder, window: Window, earlier: Sequence[Nest]) -> Nest | None:
 
 def _as_window(c: Contraction) -> Window | None:
     nest, image = c.nest, c.left_in_place()
-    if c.dtype != "float32":
-        return None
-    if image is None or c.batch or len(c.reduction.axes) != 3:
+    if c.dtype != "float32" or image is None or c.batch or len(c.reduction.axes) != DEPTH_AXES:
         return None
     *taps, last = c.depth_axes()
     if len(c.rows) < 2 or not all(is_static(nest.extents[tap], TAPS) for tap in taps):

@@ -130,7 +130,8 @@ class Nest:
                 gap = as_expr(simplify_index(later - first, extents))
                 if all(map(step.same_as, variables(gap))):
                     gaps = (self.simplify(substitute(gap, {step: n})) for n in range(run))
-                    self._aligned[key] = list(map(estimate, gaps))
+                    places = [place for place in gaps if isinstance(place, int)]
+                    self._aligned[key] = places if len(places) == run else None
         return self._aligned[key]
 
     def simplify(self, index: Index) -> Index:

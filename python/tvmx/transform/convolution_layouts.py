@@ -24,7 +24,7 @@ def channels_last(
     (data, weight), layout = call.args, str(call.attrs.data_layout)
     if layout not in CHANNELS_FIRST or call.attrs.out_layout != layout:
         return None
-    axes = [0, *range(2, len(layout)), 1]
+    axes = to_channels_last(len(layout) - 2)
     wanted = "".join(layout[axis] for axis in axes)
     is_image = estimate(shape_of(data)[1]) <= MAX_IMAGE_CHANNELS
     is_in_place = is_image and graph.producer(data, "relax.permute_dims") is None
@@ -34,3 +34,8 @@ def channels_last(
         data, layout = graph.permute(data, axes), wanted
     moved = with_args(call, [data, weight], data_layout=layout, out_layout=wanted)
     return graph.permute(graph.emit(moved), inverse(axes))
+
+
+def to_channels_last(rank: int) -> list[int]:
+    """The permutation, for an image with so many spatial axes."""
+    return [0, *range(2, 2 + rank), 1]

@@ -10,7 +10,7 @@ import numpy as np
 from tvm import ir, relax
 
 from tvmx.kernel.index import estimate, is_static, product, quotient
-from tvmx.transform.convolution_layouts import CHANNELS_FIRST, TRANSPOSED
+from tvmx.transform.convolution_layouts import CHANNELS_FIRST, TRANSPOSED, to_channels_last
 from tvmx.transform.merge_views import inverse
 from tvmx.transform.rewriter import Graph, as_constant, op_name, shape_of, tensor_dtype
 
@@ -37,7 +37,7 @@ def split_transposed_convolution(graph: Graph, call: ir.Expr) -> ir.Expr | None:
     axes, starts = list(range(1, 1 + rank)), [int(n) for n in call.attrs.padding][:rank]
     ends = [start + size for start, size in zip(starts, sizes, strict=True)]
     cropped = relax.op.strided_slice(image, axes, starts, ends, assume_inbound=True)
-    return graph.permute(graph.emit(cropped), inverse(_channels_last(rank)))
+    return graph.permute(graph.emit(cropped), inverse(to_channels_last(rank)))
 
 
 def _can_split(call: ir.Expr) -> bool:
@@ -81,7 +81,9 @@ def _convolve(graph: Graph, call: ir.Expr, phases: Sequence[_Phases]) -> ir.Expr
     result = graph.emit(_PLAIN[rank - 1](call.args[0], filters, padding=padding, groups=groups))
     batch, _, *extents = shape_of(result)
     channels = [groups, *(len(kind.places) for kind in phases), shape_of(call.args[1])[1]]
-    split = graph.reshape(graph.permute(result, _channels_last(rank)), [batch, *extents, *channels])
+    split = graph.reshape(
+        graph.permute(result, to_channels_last(rank)), [batch, *extents, *channels]
+    )
     interleaved = [axis for dim in range(1, 1 + rank) for axis in (dim, dim + rank + 1)]
     return graph.permute(split, [0, *interleaved, 1 + rank, 2 + 2 * rank])
 
@@ -109,7 +111,3 @@ def _overhangs(call: ir.Expr) -> list[int]:
         max(size + int(extra) - int(cut) - 1, 0) // stride
         for (size, stride), extra, cut in zip(windows, call.attrs.output_padding, cuts, strict=True)
     ]
-
-
-def _channels_last(rank: int) -> list[int]:
-    return [0, *range(2, 2 + rank), 1]

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -67,15 +69,26 @@ def test_winograd_spreads_no_nan_or_infinity():
     assert "winograd" in methods(check_layer(x, floats(32, 32, 3, 3), padding=1))
 
 
-@pytest.mark.parametrize("mcpu", ["x86-64", "haswell", "znver5"])
 @pytest.mark.parametrize(
-    ("channels", "size", "method"), [(96, 28, "winograd"), (3, 28, "gemm"), (128, 2, "gemm")]
+    "cpu",
+    [
+        *({"mcpu": name} for name in ("x86-64", "haswell", "znver5")),
+        {"mtriple": "aarch64-linux-gnu"},
+    ],
+    ids=str,
 )
-def test_winograd_is_chosen_where_it_saves_work(mcpu, channels, size, method):
-    weights = relax.const(floats(128, channels, 3, 3))
-    mod = module_for(lambda x: op.nn.conv2d(x, weights, 1, 1), [floats(1, channels, size, size)])
-    reports = tvmx.explain(mod, {"kind": "llvm", "mcpu": mcpu})
-    assert any(report.detail.startswith(method) for report in reports)
+def test_winograd_is_chosen_where_it_saves_work(cpu):
+    def detail(inputs, outputs, size):
+        weights = relax.const(floats(outputs, inputs, 3, 3))
+        mod = module_for(lambda x: op.nn.conv2d(x, weights, 1, 1), [floats(1, inputs, size, size)])
+        reports = tvmx.explain(mod, {"kind": "llvm", "num-cores": 4, **cpu})
+        (product,) = (report for report in reports if report.origin == "template")
+        return product.detail
+
+    chunk = re.fullmatch(r"winograd.* (\d+) channels a turn", detail(96, 128, 28))[1]
+    assert 96 % int(chunk) == 0
+    assert detail(3, 128, 28).startswith("gemm")
+    assert detail(512, 512, 2).startswith("gemm")
 
 
 @pytest.mark.parametrize("batch", [1, 2])
@@ -107,14 +120,8 @@ def test_groups_use_the_register_tile():
     assert "gemm" in methods(check_layer(floats(1, 64, 20, 20), floats(96, 16, 3, 3), groups=4))
 
 
-@quick(16)
-@given(st.data())
-def test_any_transposed_convolution_spreads_a_nan_no_further_than_its_taps(data):
-    def pick(*choices):
-        return data.draw(st.sampled_from(choices))
-
-    rank, (size, stride) = pick(2, 1, 3), pick((3, 2), (2, 2), (4, 2), (5, 3), (3, 1), (1, 2))
-    groups, padding, extra = pick(1, 2, 6), pick(0, size // 2, size - 1), pick(0, stride - 1)
+def check_transposed(rank, size, stride, padding, extra, groups=1, dynamic=()):
+    """A NaN must spread no further than the taps reach."""
     x, w = floats(2, 6, *[5, 7, 4][:rank]), floats(6, 18 // groups, *[size] * rank)
     x[(1, 2, *[3] * rank)] = np.nan
     spread = np.zeros([2, 6, *((n - 1) * stride + 1 + extra for n in x.shape[2:])])
@@ -126,8 +133,27 @@ def test_any_transposed_convolution_spreads_a_nan_no_further_than_its_taps(data)
         lambda x: transposed(x, relax.const(w), stride, padding, extra, groups=groups),
         [x],
         convolve(spread, filters, padding=size - 1 - padding, groups=groups),
-        dynamic=pick((), (5,)),
+        dynamic=dynamic,
     )
+
+
+@pytest.mark.parametrize(
+    ("rank", "size", "stride", "padding", "extra"),
+    [(2, 2, 2, 0, 0), (2, 4, 2, 1, 1), (2, 3, 2, 1, 1), (1, 16, 8, 4, 0), (2, 2, 2, 0, 1)],
+)
+def test_transposed(rank, size, stride, padding, extra):
+    check_transposed(rank, size, stride, padding, extra)
+
+
+@quick(16)
+@given(st.data())
+def test_any_transposed_convolution(data):
+    def pick(*choices):
+        return data.draw(st.sampled_from(choices))
+
+    rank, (size, stride) = pick(2, 1, 3), pick((3, 2), (2, 2), (4, 2), (5, 3), (3, 1), (1, 2))
+    groups, padding, extra = pick(1, 2, 6), pick(0, size // 2, size - 1), pick(0, stride - 1)
+    check_transposed(rank, size, stride, padding, extra, groups, pick((), (5,)))
 
 
 def test_a_network_keeps_one_layout():
